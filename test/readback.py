@@ -1,0 +1,72 @@
+"""Read back what each backend stored, as ``{name: [(step, value), ...]}``."""
+
+import json
+import struct
+from collections import defaultdict
+from pathlib import Path
+
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from wandb.proto.wandb_internal_pb2 import Record
+
+WANDB_HEADER, WANDB_BLOCK = 7, 32 * 1024
+WANDB_CHUNK = struct.Struct("<IHB")
+WHOLE_CHUNK, LAST_CHUNK = 1, 4
+
+
+def tensorboard_events(folder):
+    keep_all = {"scalars": 0, "histograms": 0, "tensors": 0}
+    return EventAccumulator(str(folder), size_guidance=keep_all).Reload()
+
+
+def tensorboard_curves(folder):
+    events = tensorboard_events(folder)
+    return {
+        tag: [(point.step, point.value) for point in events.Scalars(tag)]
+        for tag in events.Tags()["scalars"]
+    }
+
+
+def csv_curves(folder):
+    root = Path(folder) / "scalars"
+    curves = {}
+    for path in root.rglob("*.csv"):
+        rows = (line.split(",") for line in path.read_text().splitlines())
+        name = path.relative_to(root).as_posix().removesuffix(".csv")
+        curves[name] = [(int(step), float(value)) for step, value in rows]
+    return curves
+
+
+def wandb_records(folder):
+    """The records of the finished offline runs under ``folder``, oldest first."""
+    for path in sorted(Path(folder).rglob("*.wandb")):
+        data, offset, pending = path.read_bytes(), WANDB_HEADER, b""
+        while offset + WANDB_CHUNK.size <= len(data):
+            room = WANDB_BLOCK - offset % WANDB_BLOCK
+            if room < WANDB_CHUNK.size:
+                offset += room
+                continue
+            _, length, kind = WANDB_CHUNK.unpack_from(data, offset)
+            offset += WANDB_CHUNK.size + length
+            pending += data[offset - length : offset]
+            if kind in (WHOLE_CHUNK, LAST_CHUNK):
+                yield Record.FromString(pending)
+                pending = b""
+
+
+def wandb_rows(folder):
+    return [
+        {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
+        for record in wandb_records(folder)
+        if (items := record.history.item)
+    ]
+
+
+def wandb_curves(folder):
+    """Each metric against the x axis that the run declared for it."""
+    axes = {r.metric.name: r.metric.step_metric for r in wandb_records(folder)}
+    curves = defaultdict(list)
+    for row in wandb_rows(folder):
+        for name, value in row.items():
+            if axes.get(name):
+                curves[name].append((row[axes[name]], value))
+    return dict(curves)
