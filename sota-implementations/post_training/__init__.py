@@ -1,0 +1,1 @@
+"""What the GRPO and Expert Iteration recipes share. Start reading at ``loop.py``."""

@@ -1,0 +1,47 @@
+# ${by_model:A,B} is A for the built-in tiny model, and B once model.name is set.
+
+run_dir: runs/${algorithm}-${now:%Y%m%d-%H%M%S}
+seed: 0
+device: ${by_model:cpu,auto}  # auto takes a GPU where there is one
+resume: false  # true for the latest checkpoint in run_dir, or a checkpoint's path
+
+model:
+  name: null  # a Hugging Face chat model, by name or folder
+  trust_remote_code: false
+
+task:
+  prompts: null  # a .jsonl or .txt file
+  reward: null  # file.py:name or module:name
+  success_threshold: 1.0  # the reward that counts as a pass in rollout/pass_at_*
+
+rollout:
+  prompts_per_round: 4
+  group_size: 8  # responses to each prompt
+  max_new_tokens: ${by_model:3,32}
+  temperature: 1.0
+
+train:
+  rounds: ${by_model:120,20}
+  epochs: 1  # passes over each round's rollouts
+  batch_size: 16  # rollouts in one optimizer step
+  gradient_accumulation_steps: 1  # micro-batches that each batch is split into
+  lr: ${by_model:1e-3,1e-5}
+  max_grad_norm: 1.0
+  kl_coeff: 0.0  # above 0, a frozen copy of the starting model is kept
+
+checkpoint:
+  every: 20  # rounds
+  keep: 2
+
+logger:
+  backend: tensorboard  # tensorboard, wandb, csv or a list of them
+  wandb_project: torchrl_obs
+  wandb_id: null
+
+# Hydra writes nothing: the recipe saves its config in run_dir.
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: ${run_dir}

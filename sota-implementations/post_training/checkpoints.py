@@ -1,0 +1,104 @@
+"""A checkpoint is a ``from_pretrained`` folder that also holds the config and the loop's state."""
+
+import os
+import random
+import shutil
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from omegaconf import DictConfig, OmegaConf
+from torchrl.data import ReplayBuffer
+
+from post_training.policy import Policy
+
+CONFIG_FILE, STATE_FILE = "config.yaml", "training_state.pt"
+
+
+@dataclass
+class Progress:
+    rounds: int = 0
+    groups: int = 0
+    """Prompts drawn so far."""
+    steps: int = 0
+    """Finished micro-batches: the x axis of every curve."""
+    policy_version: int = 0
+    rollouts_read: int = 0
+
+
+@dataclass
+class TrainingState:
+    """Everything that a resumed run needs in order to go on as if it had never stopped."""
+
+    policy: Policy
+    optimizer: torch.optim.Optimizer
+    buffer: ReplayBuffer
+    progress: Progress
+
+    def save(self, cfg: DictConfig) -> Path:
+        """Write a checkpoint, whole or not at all, then drop the oldest ones."""
+        folder = Path(cfg.run_dir) / "checkpoints"
+        unfinished = folder / "unfinished"
+        shutil.rmtree(unfinished, ignore_errors=True)
+        self.policy.model.save_pretrained(unfinished)
+        self.policy.tokenizer.save_pretrained(unfinished)
+        OmegaConf.save(cfg, unfinished / CONFIG_FILE)
+        state = {
+            "optimizer": self.optimizer.state_dict()["state"],
+            "buffer": self.buffer.state_dict(),
+            "progress": asdict(self.progress),
+            "rng": _rng_state(self.policy.model.device),
+        }
+        torch.save(state, unfinished / STATE_FILE)
+        for file in unfinished.glob("*.*"):
+            with file.open("r+b") as written:
+                os.fsync(written.fileno())
+        checkpoint = unfinished.rename(folder / f"round-{self.progress.rounds:06d}")
+        for old in list_checkpoints(Path(cfg.run_dir))[: -cfg.checkpoint.keep]:
+            shutil.rmtree(old)
+        return checkpoint
+
+    def restore(self, checkpoint: Path) -> None:
+        """Load all but the weights, which ``load_policy`` reads."""
+        state = torch.load(checkpoint / STATE_FILE, map_location="cpu")
+        # The learning rate stays as configured, so that a resume can change it.
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state["optimizer"]})
+        self.buffer.load_state_dict(state["buffer"])
+        self.progress = Progress(**state["progress"])
+        _set_rng_state(state["rng"], self.policy.model.device)
+
+
+def list_checkpoints(run_dir: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(run_dir.glob("checkpoints/round-*"))
+
+
+def set_aside_after(checkpoint: Path, run_dir: Path) -> None:
+    """After a roll-back, later checkpoints must be neither resumed from nor overwritten."""
+    prefix = time.strftime("abandoned-%Y%m%d-%H%M%S-")
+    for later in list_checkpoints(run_dir):
+        if later.name > checkpoint.resolve().name:
+            later.rename(later.with_name(prefix + later.name))
+
+
+def _rng_state(device: torch.device) -> dict[str, Any]:
+    numpy: Any = np.random.get_state()
+    state = {
+        "python": random.getstate(),
+        "numpy": (numpy[0], numpy[1].tolist(), *numpy[2:]),
+        "cpu": torch.get_rng_state(),
+    }
+    if device.type != "cpu":
+        state[device.type] = torch.get_device_module(device).get_rng_state(device)
+    return state
+
+
+def _set_rng_state(state: dict[str, Any], device: torch.device) -> None:
+    random.setstate(state["python"])
+    np.random.set_state(state["numpy"])
+    torch.set_rng_state(state["cpu"])
+    if device.type != "cpu" and device.type in state:
+        torch.get_device_module(device).set_rng_state(state[device.type], device)

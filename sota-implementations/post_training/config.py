@@ -1,0 +1,75 @@
+"""Defaults that depend on the model, and checks of the options."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from omegaconf import DictConfig, OmegaConf
+
+from post_training.errors import InputError
+
+OmegaConf.register_new_resolver(
+    "by_model",
+    lambda tiny, pretrained, *, _root_: tiny if _root_.model.name is None else pretrained,
+)
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and math.isfinite(value)
+
+
+_RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
+    ("a whole number, 0 or more", lambda v: type(v) is int and v >= 0, ["seed"]),
+    (
+        "a whole number, 1 or more",
+        lambda v: type(v) is int and v >= 1,
+        [
+            "rollout.prompts_per_round",
+            "rollout.max_new_tokens",
+            "train.rounds",
+            "train.epochs",
+            "train.batch_size",
+            "train.gradient_accumulation_steps",
+            "checkpoint.every",
+            "checkpoint.keep",
+            "expert_iteration.top_k",
+        ],
+    ),
+    ("a whole number, 2 or more", lambda v: type(v) is int and v >= 2, ["rollout.group_size"]),
+    ("a number", _is_number, ["task.success_threshold"]),
+    (
+        "a number above 0",
+        lambda v: _is_number(v) and v > 0,
+        ["rollout.temperature", "train.max_grad_norm"],
+    ),
+    (
+        "a number, 0 or more",
+        lambda v: _is_number(v) and v >= 0,
+        ["train.lr", "train.kl_coeff", "grpo.entropy_coeff"],
+    ),
+    ("a number between 0 and 1", lambda v: _is_number(v) and 0 < v < 1, ["grpo.clip_epsilon"]),
+    (
+        "a name or a path",
+        lambda v: v is None or (type(v) is str and v != ""),
+        ["model.name", "task.prompts", "task.reward"],
+    ),
+]
+
+
+def check_options(cfg: DictConfig) -> None:
+    for expected, holds, keys in _RULES:
+        for key in keys:
+            section = key.partition(".")[0]
+            if section in cfg and not holds(value := OmegaConf.select(cfg, key)):
+                raise InputError(f"{key} must be {expected}, not {value!r}")
+
+
+def pick_device(name: str) -> torch.device:
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if name == "auto":
+        return accelerator or torch.device("cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (AssertionError, RuntimeError, TypeError) as error:
+        raise InputError(f"device={name} is not available here; use auto or cpu") from error

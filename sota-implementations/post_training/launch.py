@@ -1,0 +1,78 @@
+"""From a Hydra config to a finished run."""
+
+import sys
+from pathlib import Path
+
+import torch
+import transformers
+from omegaconf import DictConfig
+from tensordict import set_list_to_stack
+from torchrl.data import LazyStackStorage, SamplerWithoutReplacement
+
+from post_training.algorithm import Algorithm
+from post_training.backends import backend_names, how_to_view, open_backends
+from post_training.checkpoints import Progress, TrainingState, list_checkpoints
+from post_training.collection import make_collector
+from post_training.config import check_options, pick_device
+from post_training.console import RewardBar, quiet_libraries
+from post_training.errors import InputError
+from post_training.learner import Learner
+from post_training.loop import Loop
+from post_training.policy import load_policy
+from post_training.run_dir import claim_run_dir, plan_run
+from post_training.tasks import load_task
+from torchrl_obs import TrackedReplayBuffer
+
+
+def launch(algorithm_class: type[Algorithm], cfg: DictConfig) -> None:
+    quiet_libraries()
+    try:
+        cfg, checkpoint = plan_run(cfg)
+        check_options(cfg)
+        with set_list_to_stack(True):
+            _train(algorithm_class(cfg), cfg, checkpoint)
+    except InputError as error:
+        print("error:", " ".join(str(error).split()), file=sys.stderr)
+        sys.exit(2)
+
+
+def make_loop(algorithm: Algorithm, cfg: DictConfig, checkpoint: Path | None = None) -> Loop:
+    device = pick_device(cfg.device)
+    transformers.set_seed(cfg.seed)
+    task = load_task(cfg)
+    policy = load_policy(cfg, task.prompts, device, checkpoint)
+    learner = Learner(cfg, policy, algorithm)
+    buffer = TrackedReplayBuffer(
+        storage=LazyStackStorage(cfg.rollout.prompts_per_round * cfg.rollout.group_size),
+        sampler=SamplerWithoutReplacement(),
+    )
+    state = TrainingState(policy, learner.optimizer, buffer, Progress())
+    if checkpoint is not None:
+        state.restore(checkpoint)
+    progress = state.progress
+    collector = make_collector(cfg, task, policy, progress.groups, progress.policy_version)
+    return Loop(cfg, algorithm, collector, learner, state)
+
+
+def _train(algorithm: Algorithm, cfg: DictConfig, checkpoint: Path | None) -> None:
+    names = backend_names(cfg)
+    if cfg.model.name is None:
+        torch.set_num_threads(1)  # More only slow the tiny model down.
+    loop = make_loop(algorithm, cfg, checkpoint)
+    progress = loop.state.progress
+    if progress.rounds >= cfg.train.rounds:
+        raise InputError(f"the run has done {progress.rounds} rounds; raise train.rounds to go on")
+
+    claim_run_dir(cfg, checkpoint)
+    with (
+        open_backends(names, cfg) as backends,
+        RewardBar(cfg.algorithm, progress.rounds, cfg.train.rounds) as bar,
+    ):
+        loop.run(backends, bar)
+
+    print(bar.summary())
+    if progress.steps == 0:
+        print("Nothing was trained on: no group had rewards that tell its responses apart.")
+    print(f"Model:  {list_checkpoints(Path(cfg.run_dir))[-1]}")
+    for name in names:
+        print(f"Curves: {how_to_view(name, cfg.run_dir)}")

@@ -1,0 +1,80 @@
+"""Deciding whether a run starts or resumes, and with which options."""
+
+import uuid
+from pathlib import Path
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from post_training.checkpoints import CONFIG_FILE, STATE_FILE, list_checkpoints, set_aside_after
+from post_training.errors import InputError
+
+# The reference model is rebuilt from the first two, and steps are counted in the third.
+FIXED_ON_RESUME = ["model.name", "seed", "train.gradient_accumulation_steps"]
+
+
+def plan_run(cfg: DictConfig) -> tuple[DictConfig, Path | None]:
+    """The options to run with, and the checkpoint to resume from. Writes nothing."""
+    OmegaConf.resolve(cfg)
+    hydra = HydraConfig.get()
+    sweeping = hydra.mode == RunMode.MULTIRUN
+    run_dir = Path(hydra.runtime.output_dir if sweeping else str(cfg.run_dir)).expanduser()
+    cfg.run_dir = str(run_dir)
+    _make_paths_absolute(cfg)
+    checkpoint = _find_checkpoint(cfg.resume, run_dir)
+    if checkpoint is not None:
+        given = [override.partition("=")[0].lstrip("+~") for override in hydra.overrides.task]
+        cfg = _resumed_options(cfg, checkpoint, ["run_dir", "resume", *given])
+    if cfg.logger.wandb_id is None:
+        cfg.logger.wandb_id = uuid.uuid4().hex
+    return cfg, checkpoint
+
+
+def claim_run_dir(cfg: DictConfig, checkpoint: Path | None) -> None:
+    run_dir = Path(cfg.run_dir)
+    try:
+        run_dir.mkdir(parents=True, exist_ok=True)
+        OmegaConf.save(cfg, run_dir / CONFIG_FILE)
+    except OSError as error:
+        raise InputError(f"cannot write to run_dir={run_dir}: {error.strerror}") from error
+    if checkpoint is not None:
+        set_aside_after(checkpoint, run_dir)
+
+
+def _make_paths_absolute(cfg: DictConfig) -> None:
+    """The saved options then work from any folder. Model and module names are left alone."""
+    for key in "model.name", "task.prompts", "task.reward":
+        if value := OmegaConf.select(cfg, key):
+            path = str(value).rpartition(":")[0] if key == "task.reward" else str(value)
+            if path and Path(path).expanduser().exists():
+                OmegaConf.update(cfg, key, str(Path(str(value)).expanduser().resolve()))
+
+
+def _find_checkpoint(resume: bool | str | None, run_dir: Path) -> Path | None:
+    saved = list_checkpoints(run_dir)
+    if resume is True:
+        if not saved:
+            raise InputError(f"resume=true, but run_dir={run_dir} holds no checkpoint")
+        return saved[-1]
+    checkpoint = Path(str(resume)).expanduser() if resume else None
+    if checkpoint is not None and not (checkpoint / STATE_FILE).is_file():
+        raise InputError(f"resume={resume} is not a checkpoint, such as RUN/checkpoints/round-N")
+    its_own = checkpoint is not None and checkpoint.resolve() in map(Path.resolve, saved)
+    if (saved or (run_dir / CONFIG_FILE).exists()) and not its_own:
+        cure = "continue it with resume=true" if saved else "delete it"
+        raise InputError(f"{run_dir} already holds a run: {cure}, or choose another run_dir")
+    return checkpoint
+
+
+def _resumed_options(cfg: DictConfig, checkpoint: Path, given: list[str]) -> DictConfig:
+    """The checkpoint's options, with those from the command line on top."""
+    saved = DictConfig(OmegaConf.load(checkpoint / CONFIG_FILE))
+    if saved.algorithm != cfg.algorithm:
+        raise InputError(f"{checkpoint} is from {saved.algorithm}; resume it with that recipe")
+    for key in given:
+        old, new = OmegaConf.select(saved, key), OmegaConf.select(cfg, key)
+        if key in FIXED_ON_RESUME and old != new:
+            raise InputError(f"{key} cannot change on resume: the checkpoint has {old}")
+        OmegaConf.update(saved, key, new, merge=False)
+    return saved
