@@ -1,0 +1,40 @@
+"""Checks of the values that users pass."""
+
+import math
+import numbers
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from torchrl_obs.logger.guard import MetricError
+
+T = TypeVar("T")
+
+
+def real_number(name: str, value: Any) -> float:
+    """A finite Python number, from a number or from a tensor or array that holds one."""
+    if hasattr(value, "item") and math.prod(value.shape) == 1:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, got {value!r}.")
+    if not math.isfinite(value):
+        raise MetricError(f"{name} must be finite, got {value!r}.")
+    return int(value) if isinstance(value, numbers.Integral) else float(value)
+
+
+def whole_number(name: str, value: Any, minimum: int) -> int:
+    """Like :func:`real_number`, for a count."""
+    if type(value) is not int:
+        value = real_number(name, value)
+    if value != int(value) or value < minimum:
+        raise MetricError(f"{name} must be a whole number of at least {minimum}, got {value!r}.")
+    return int(value)
+
+
+def one_of(name: str, value: T, choices: tuple[Any, ...]) -> T:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {choices}, got {value!r}.")
+    return value
+
+
+def optional(check: Callable[[str, Any], T], name: str, value: Any) -> T | None:
+    return None if value is None else check(name, value)

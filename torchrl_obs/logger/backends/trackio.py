@@ -1,0 +1,22 @@
+"""Trackio."""
+
+from torchrl_obs.logger.backends.base import Backend
+from torchrl_obs.logger.batch.samples import Sample
+from torchrl_obs.logger.tensors import Metrics
+
+
+class TrackioBackend(Backend):
+    def scalars(self, metrics: Metrics, step: int) -> None:
+        if self.experiment is None:
+            super().scalars(metrics, step)
+        else:  # One row for the call, where log_metrics would write one for each metric.
+            self.experiment.log({self.prefix + k: v for k, v in metrics.items()}, step=step)
+
+    def samples(self, name: str, samples: list[Sample], step: int) -> None:
+        if self.experiment is None:
+            super().samples(name, samples, step)
+        else:
+            import trackio
+
+            table = trackio.Table(columns=list(Sample._fields), data=[list(s) for s in samples])
+            self.experiment.log({self.prefix + name: table}, step=step)

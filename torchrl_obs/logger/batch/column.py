@@ -1,0 +1,84 @@
+"""The numbers under one key, for each row of a batch."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.nn.utils.rnn import pad_sequence
+
+from torchrl_obs.logger.tensors import as_tensor
+
+ABSENT = -1
+_CELLS_PER_CHUNK = 1 << 18
+
+
+class Column:
+    """A vector per row, stored as one ``[rows, width]`` tensor or as a tensor per row.
+
+    Attributes:
+        widths: The number of elements in each row, or ``ABSENT``.
+        dense: Whether the rows are one tensor, and so may hold padding.
+        nested: Whether the rows came from a nested tensor, and so hold none.
+    """
+
+    def __init__(self, rows: torch.Tensor | Sequence[Any], *, nested: bool = False) -> None:
+        self.dense = isinstance(rows, torch.Tensor)
+        self.nested = nested
+        self.widths: NDArray[np.int64]
+        if isinstance(rows, torch.Tensor):
+            rows = as_tensor(rows)
+            self.widths = np.full(len(rows), rows.shape[1])
+        elif set(map(type, rows)) == {torch.Tensor} and not rows[0].is_mps:
+            self.widths = np.fromiter(map(torch.Tensor.numel, rows), np.int64, len(rows))
+        else:
+            tensors = [None if row is None else as_tensor(row) for row in rows]
+            self.widths = np.array([ABSENT if row is None else row.numel() for row in tensors])
+            empty = next(row for row in tensors if row is not None).new_empty(0)
+            rows = [empty if row is None else row for row in tensors]
+        self._rows = rows
+        self.device: torch.device = (rows if isinstance(rows, torch.Tensor) else rows[0]).device
+
+    def scalars(self) -> torch.Tensor:
+        """Each row's only element, or NaN where it has none."""
+        if self.widths.max() > 1:
+            raise ValueError(f"expected one number a row, got {self.widths.max()}")
+        rows = self._rows
+        if self.widths.min() < 1:
+            missing = torch.full((1,), math.nan, device=self.device)
+            return torch.cat([row.reshape(1).double() if row.numel() else missing for row in rows])
+        if isinstance(rows, torch.Tensor):
+            return rows[:, 0]
+        if len(set(map(torch.Tensor.dim, rows))) > 1:
+            rows = [row.reshape(1) for row in rows]
+        return torch.stack(list(rows)).reshape(-1)
+
+    def tail(self, rows: slice, width: int) -> torch.Tensor:
+        """The last ``width`` elements of these rows, with zeros before shorter ones.
+
+        A response ends its sequence, so values that cover the whole sequence and values that
+        cover only the response line up once both are aligned on the right.
+        """
+        block = self._rows[rows]
+        if not isinstance(block, torch.Tensor):
+            vectors = [row if row.ndim == 1 else row.reshape(-1) for row in block]
+            block = pad_sequence(vectors, batch_first=True, padding_side="left")
+        if block.shape[1] >= width:
+            return block[:, block.shape[1] - width :]
+        return torch.nn.functional.pad(block, (width - block.shape[1], 0))
+
+
+def chunks(widths: NDArray[np.int64]) -> Iterator[tuple[slice, int]]:
+    """Runs of rows, with their greatest width, that are small enough to stay in the cache."""
+    size = max(1, _CELLS_PER_CHUNK // max(1, int(widths.max())))
+    for start in range(0, len(widths), size):
+        rows = slice(start, start + size)
+        yield rows, max(1, int(widths[rows].max()))
+
+
+def last_positions(counts: NDArray[np.int64], width: int, device: torch.device) -> torch.Tensor:
+    """A ``[rows, width]`` mask that is true on the last ``counts`` positions of each row."""
+    remaining = torch.arange(width, 0, -1, device=device)
+    return remaining <= torch.as_tensor(counts, device=device)[:, None]

@@ -1,0 +1,217 @@
+"""Read dense, jagged, ragged and lazily stacked batches as one list of rows.
+
+This is the only module that walks tensordict's internals. Its public ``get`` takes over a
+microsecond per row and key, which is more than all the arithmetic that follows.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from tensordict import LazyStackedTensorDict, TensorDict, is_tensor_collection, is_tensorclass
+from tensordict.tensorclass import NonTensorDataBase
+
+from torchrl_obs.logger.batch.column import Column
+from torchrl_obs.logger.batch.keys import Key
+from torchrl_obs.logger.guard import MetricError
+
+_NO_ENTRIES: dict[str, Any] = {}
+
+
+class _Rows(list[Any]):
+    """An entry of the batch that is already split into one item per row."""
+
+
+def is_batch(data: Any) -> bool:
+    """Whether :class:`Batch` can read ``data``."""
+    if isinstance(data, list | tuple):
+        return all(map(_has_keys, data))
+    return _has_keys(data)
+
+
+class Batch:
+    """A read-only view of a batch, flattened to rows. A row is one turn.
+
+    Args:
+        data: A TensorDict or TensorClass, a mapping of columns, or a list with one mapping or
+            TensorDict per rollout.
+
+    Attributes:
+        size: The number of rows.
+        turns_per_sequence: How the rows divide along time, or ``None`` if the batch is flat.
+    """
+
+    def __init__(self, data: Any) -> None:
+        if not is_batch(data):
+            raise MetricError(
+                f"A {type(data).__name__} is not a batch. Pass a TensorDict, a mapping of "
+                "columns, or a list with a mapping for each rollout."
+            )
+        self.turns_per_sequence: NDArray[np.int64] | None = None
+        if isinstance(data, list | tuple):
+            shapes = [getattr(item, "batch_size", ()) for item in data]
+            if any(shapes):
+                pairs = zip(data, shapes, strict=True)
+                data = [row for item, shape in pairs for row in _split(item, shape)]
+                self.turns_per_sequence = np.array([math.prod(shape) for shape in shapes])
+            data = _Rows(data)
+            self._shape: tuple[int, ...] = (len(data),)
+        else:
+            self._shape = _batch_shape(data)
+            if len(self._shape) > 1:
+                self.turns_per_sequence = np.full(math.prod(self._shape[:-1]), self._shape[-1])
+        self.size = math.prod(self._shape)
+        self._entries: dict[Key, Any] = {(): data}
+        self._containers: dict[Key, Any] = {}
+
+    def __contains__(self, key: Key) -> bool:
+        return self._entry(key) is not None
+
+    def names(self, key: Key) -> list[str]:
+        """The keys directly under ``key``, in any row."""
+        container = self._container(key)
+        containers = container if isinstance(container, _Rows) else [container]
+        return sorted(n for n in set().union(*(c.keys() for c in containers)) if isinstance(n, str))
+
+    def column(self, key: Key) -> Column | None:
+        """The numbers under ``key``, or ``None`` if no row has any."""
+        entry = self._entry(key)
+        if isinstance(entry, np.ndarray) and entry.dtype.kind in "biuf":
+            entry = torch.from_numpy(entry.copy())
+        if isinstance(entry, torch.Tensor) and not entry.is_nested:
+            self._check_length(key, entry)
+            return Column(entry.reshape(self.size, entry.numel() // self.size))
+        rows = self._rows(key)
+        if all(row is None for row in rows):
+            return None
+        return Column(rows, nested=isinstance(entry, torch.Tensor))
+
+    def labels(self, key: Key) -> list[Any] | None:
+        """A hashable value for each row, such as a string, an id or a flag."""
+        entry = self._entry(key)
+        if isinstance(entry, torch.Tensor) and not entry.is_nested and entry.numel() == self.size:
+            return entry.reshape(-1).tolist()
+        rows = self._rows(key)
+        if not set(map(type, rows)) <= {str, bool, int, type(None)}:
+            rows = [_label(row) for row in rows]
+        return rows if rows.count(None) < len(rows) else None
+
+    def item(self, key: Key, row: int) -> Any:
+        """What one row holds under ``key``."""
+        entry = self._entry(key)
+        if entry is None or isinstance(entry, _Rows):
+            return None if entry is None else _unwrap(entry[row])
+        return self._rows(key)[row]
+
+    def _rows(self, key: Key) -> list[Any]:
+        entry = self._entry(key)
+        if entry is None:
+            return []
+        if not isinstance(entry, _Rows):
+            self._check_length(key, entry)
+            entry = _split(entry, self._shape)
+        if set(map(type, entry)) == {torch.Tensor}:
+            return entry  # type: ignore[no-any-return]
+        return [_unwrap(row) for row in entry]
+
+    def _check_length(self, key: Key, entry: Any) -> None:
+        if self._shape and _is_column(entry) and _length(entry) != self._shape[0]:
+            raise MetricError(
+                f"{key} has {_length(entry)} rows and the batch has {self._shape[0]}. Give every "
+                "column one entry per rollout."
+            )
+
+    def _entry(self, key: Key) -> Any:
+        if key not in self._entries:
+            container, name = self._container(key[:-1]), key[-1]
+            if isinstance(container, _Rows):
+                rows = _Rows([entries.get(name, None) for entries in container])
+                found = rows[0] is not None or any(row is not None for row in rows)
+                self._entries[key] = rows if found else None
+            else:
+                self._entries[key] = container.get(name, None)
+        return self._entries[key]
+
+    def _container(self, key: Key) -> Any:
+        """The mapping at ``key``, or one for each row."""
+        if key not in self._containers:
+            entry = self._entry(key)
+            if not isinstance(entry, _Rows):
+                entry = _mapping(entry)
+                if isinstance(entry, LazyStackedTensorDict):
+                    entry = _Rows(_split(entry, self._shape))
+            if isinstance(entry, _Rows):
+                entry = _Rows(map(_mapping, entry))
+            self._containers[key] = entry
+        return self._containers[key]
+
+
+def _has_keys(data: Any) -> bool:
+    return isinstance(data, Mapping) or is_tensor_collection(data)
+
+
+def _mapping(node: Any) -> Any:
+    if type(node) is not TensorDict and is_tensorclass(type(node)):
+        node = node._tensordict
+    if type(node) is TensorDict:
+        return node._tensordict
+    return node if _has_keys(node) else _NO_ENTRIES
+
+
+def _batch_shape(data: Any) -> tuple[int, ...]:
+    if shape := tuple(getattr(data, "batch_size", ())):
+        return shape
+    if is_tensor_collection(data):
+        return ()
+    for value in data.values():
+        if _has_keys(value) and (shape := _batch_shape(value)):
+            return shape
+        if _is_column(value):
+            return (_length(value),)
+    return ()
+
+
+def _is_column(value: Any) -> bool:
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return value.ndim > 0
+    return isinstance(value, list | tuple)
+
+
+def _length(column: Any) -> int:
+    return column.size(0) if isinstance(column, torch.Tensor) else len(column)
+
+
+def _split(node: Any, shape: Sequence[int]) -> list[Any]:
+    """One item per row, in row-major order."""
+    if not shape:
+        return [node]
+    if isinstance(node, NonTensorDataBase):
+        node = _unwrap(node)
+    if isinstance(node, LazyStackedTensorDict) and 0 < node.stack_dim == len(shape) - 1:
+        turns = [_split(part, shape[:-1]) for part in node.tensordicts]
+        return [row for sequence in zip(*turns, strict=True) for row in sequence]
+    if isinstance(node, LazyStackedTensorDict) and node.stack_dim == 0:
+        parts = node.tensordicts
+    elif isinstance(node, torch.Tensor) or is_tensor_collection(node):
+        parts = node.unbind(0)
+    elif _is_column(node) and len(node) == shape[0]:
+        parts = node
+    else:  # One value that all rows share.
+        return [node] * math.prod(shape)
+    if len(shape) == 1:
+        return list(parts)
+    return [row for part in parts for row in _split(part, shape[1:])]
+
+
+def _unwrap(value: Any) -> Any:
+    return vars(value)["_non_tensordict"]["data"] if isinstance(value, NonTensorDataBase) else value
+
+
+def _label(value: Any) -> Any:
+    if isinstance(value, torch.Tensor | np.ndarray | np.generic):
+        items = value.reshape(-1).tolist()
+        return items[0] if len(items) == 1 else tuple(items)
+    return repr(value) if isinstance(value, list | dict) else value

@@ -1,0 +1,61 @@
+"""Steps of the optimizer, and the rates that follow from them."""
+
+import time
+
+from torchrl_obs.logger.guard import MetricError
+from torchrl_obs.logger.tensors import Metrics
+
+
+class GradNormSchedule:
+    """Tells which gradient norms belong to an optimizer step, and notices when none ever does."""
+
+    def __init__(self) -> None:
+        self._settled = False
+        self._first_step_at_offset: dict[int, int] = {}
+
+    def check(self, step: int, accumulation: int, has_norm: bool) -> None:
+        """Raise, once, when it is clear that norms arrive only between optimizer steps."""
+        offset = step % accumulation
+        if self._settled or (offset == 0 and has_norm):
+            self._settled = True
+            return
+        if offset == 0:
+            missed = bool(self._first_step_at_offset)
+        else:
+            # A loop that logs every n-th step reaches a multiple before any offset repeats.
+            missed = has_norm and self._first_step_at_offset.setdefault(offset, step) != step
+        if missed:
+            self._settled = True
+            raise MetricError(
+                f"Norms arrived only at steps such as {min(self._first_step_at_offset.values())}, "
+                f"which are no multiple of gradient_accumulation_steps={accumulation}. Count "
+                "finished micro-batches from 1, and pass the norm at the optimizer's step."
+            )
+
+
+class Throughput:
+    """Rates over the time since the previous call."""
+
+    def __init__(self, start_time: float | None, start_step: int) -> None:
+        self._time = start_time
+        self._step = start_step
+
+    def advance(
+        self, step: int, accumulation: int, tokens: float | None, write_count: float | None
+    ) -> Metrics:
+        """``throughput/{gradient,optim}_steps_per_{second,write}`` and ``tokens_per_second``."""
+        now = time.time()
+        rates = {}
+        if self._time is not None and now > self._time:
+            elapsed = now - self._time
+            if step >= self._step:
+                optim_steps = step // accumulation - self._step // accumulation
+                rates["throughput/gradient_steps_per_second"] = (step - self._step) / elapsed
+                rates["throughput/optim_steps_per_second"] = optim_steps / elapsed
+            if tokens is not None:
+                rates["throughput/tokens_per_second"] = tokens / elapsed
+        if write_count:
+            rates["throughput/gradient_steps_per_write"] = step / write_count
+            rates["throughput/optim_steps_per_write"] = step // accumulation / write_count
+        self._time, self._step = now, step
+        return rates

@@ -1,0 +1,1 @@
+"""``log_training_metrics`` for TorchRL's own GRPO and Expert Iteration scripts."""

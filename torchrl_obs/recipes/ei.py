@@ -1,0 +1,38 @@
+"""Stands in for ``log_training_metrics`` of TorchRL's Expert Iteration scripts."""
+
+from typing import Any
+
+from torchrl_obs.recipes.script_logger import log_script_step
+
+
+def log_training_metrics(
+    wandb_logger: Any,
+    replay_buffer: Any,
+    batch: Any,
+    loss: Any,
+    grad_norm: Any,
+    global_step: int,
+    data_read_count: int,
+    collector: Any,
+    start_time: float,
+    gradient_accumulation_steps: int,
+    history_str: str | None = None,
+) -> dict[str, float]:
+    """Log a step under the keys of ``ei_utils.py`` and under their replacements, and return them.
+
+    ``wandb_logger`` may be any backend. Rates start at the first call, not at ``start_time``, as
+    the step that a script resumed from is unknown here.
+    """
+    return log_script_step(
+        "ei",
+        wandb_logger,
+        replay_buffer=replay_buffer,
+        batch=batch,
+        loss=loss,
+        grad_norm=grad_norm,
+        step=global_step,
+        data_read_count=data_read_count,
+        collector=collector,
+        accumulation=gradient_accumulation_steps,
+        history=history_str,
+    )
