@@ -1,5 +1,6 @@
 defaults:
   - base
+  - override hydra/hydra_logging: none
   - override hydra/job_logging: none
   - _self_
 

@@ -1,4 +1,5 @@
 # ${by_model:A,B} is A for the built-in tiny model, and B once model.name is set.
+# ${by_task:A,B} is A for a built-in task, and B once task.prompts is set.
 
 run_dir: runs/${algorithm}-${now:%Y%m%d-%H%M%S}
 seed: 0
@@ -15,22 +16,22 @@ task:
   success_threshold: 1.0  # the reward that counts as a pass in rollout/pass_at_*
 
 rollout:
-  prompts_per_round: 4
+  prompts_per_round: ${by_model:4,2}
   group_size: 8  # responses to each prompt
-  max_new_tokens: ${by_model:3,32}
+  max_new_tokens: ${by_model:3,${by_task:16,256}}
   temperature: 1.0
 
 train:
-  rounds: ${by_model:120,20}
+  rounds: ${by_model:120,16}
   epochs: 1  # passes over each round's rollouts
-  batch_size: 16  # rollouts in one optimizer step
+  batch_size: ${by_model:16,8}  # rollouts in one optimizer step
   gradient_accumulation_steps: 1  # micro-batches that each batch is split into
   lr: ${by_model:1e-3,1e-5}
   max_grad_norm: 1.0
   kl_coeff: 0.0  # above 0, a frozen copy of the starting model is kept
 
 checkpoint:
-  every: 20  # rounds
+  every: ${by_model:40,10}  # rounds
   keep: 2
 
 logger:

@@ -1,4 +1,4 @@
-"""Defaults that depend on the model, and checks of the options."""
+"""Defaults that depend on the model and the task, and checks of the options."""
 
 import math
 from collections.abc import Callable
@@ -12,6 +12,9 @@ from post_training.errors import InputError
 OmegaConf.register_new_resolver(
     "by_model",
     lambda tiny, pretrained, *, _root_: tiny if _root_.model.name is None else pretrained,
+)
+OmegaConf.register_new_resolver(
+    "by_task", lambda built_in, own, *, _root_: built_in if _root_.task.prompts is None else own
 )
 
 

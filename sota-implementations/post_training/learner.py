@@ -64,11 +64,11 @@ class Learner:
             loss.loss_kl_to_ref = loss.loss_kl_to_ref * undilute
         shares = {"loss_kl_to_ref": micro_batch.token_share}
         terms = [
-            term * shares.get(name, micro_batch.rollout_share)
+            term.squeeze() * shares.get(name, micro_batch.rollout_share)
             for name, term in loss.items()
             if name.startswith("loss_")
         ]
-        sum(terms).backward()
+        torch.stack(terms).sum().backward()
 
         return loss, {
             **per_token,

@@ -65,13 +65,16 @@ class Loop:
         for _ in range(train.epochs * math.ceil(len(buffer) / train.batch_size)):
             batch = buffer.sample(min(train.batch_size, len(buffer)))
             progress.rollouts_read += len(batch)
+            self.update(batch, obs)
             obs.log_collection_step(
                 batch,
                 replay_buffer=buffer,
                 collector=self.collector,
                 data_read_count=progress.rollouts_read,
             )
-            self.update(batch, obs)
+            # The collector shares the learner's weights, so there is nothing to copy.
+            self.collector.increment_version()
+            progress.policy_version += 1
         buffer.empty(empty_write_count=False)
 
     def update(self, batch: TensorDictBase, obs: PostTrainingLogger) -> None:
@@ -89,9 +92,6 @@ class Loop:
                 loss, progress.steps, grad_norm=grad_norm, gradient_accumulation_steps=accumulation
             )
             obs.log_policy(**per_token, clip_epsilon=self.algorithm.clip_epsilon)
-        # The collector shares the learner's weights, so there is nothing to copy.
-        self.collector.increment_version()
-        progress.policy_version += 1
 
     def checkpoint(self, obs: PostTrainingLogger) -> None:
         # A resume does not log earlier steps again, so they must be on disk first.
