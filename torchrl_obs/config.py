@@ -30,7 +30,8 @@ _SECRET_IN_TEXT = re.compile(
     r"|(?<=Bearer )\S+"
     r"|\b(hf_[A-Za-z0-9]{30,}|sk-[\w-]{20,}|gh[pousr]_\w{30,})"
 )
-_ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]+)=([^\s&;=]+=*)")
+_FLAG = re.compile(r"--[\w.-]+")
+_ASSIGNMENT = re.compile(rf"(?<![\w.-])([\w.-]+=|{_FLAG.pattern} +(?!-))[^\s&;?]+")
 
 
 def plain_config(config: Any) -> dict[str, Any]:
@@ -59,18 +60,26 @@ def _plain(value: Any, depth: int) -> Any:
     elif getattr(value, "ndim", None) == 0:
         return value.item()
     if isinstance(value, Mapping):
-        return {printable(str(name)): _entry(value, name, depth + 1) for name in value}
+        return {printable(str(key)): _item(value, key, str(key), depth) for key in value}
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
-        return [_plain(item, depth + 1) for item in value]
+        items: list[Any] = []
+        for index in range(len(value)):
+            # In a list of command-line arguments, a flag names the value after it.
+            flag = items[-1] if items and _FLAG.fullmatch(str(items[-1])) else ""
+            items.append(_item(value, index, flag, depth))
+        return items
     text = _SECRET_IN_TEXT.sub(REDACTED, printable(str(value)))
-    return _ASSIGNMENT.sub(lambda m: f"{m[1]}={REDACTED}" if _is_secret(m[1]) else m[0], text)
+    return _ASSIGNMENT.sub(lambda m: m[1] + REDACTED if _is_secret(m[1]) else m[0], text)
 
 
-def _entry(mapping: Mapping[Any, Any], name: Any, depth: int) -> Any:
-    value = mapping.get(name)  # OmegaConf raises on [] for a value that is still "???".
-    if _is_secret(str(name)) and not isinstance(value, bool | None):
+def _item(container: Any, key: Any, name: str, depth: int) -> Any:
+    try:
+        value = container[key]
+    except Exception as error:  # noqa: BLE001  OmegaConf resolves on access, with any resolver.
+        return f"<{type(error).__name__}>"
+    if _is_secret(name) and not isinstance(value, bool | None):
         return REDACTED
-    return _plain(value, depth)
+    return _plain(value, depth + 1)
 
 
 def _is_secret(name: str) -> bool:

@@ -70,10 +70,9 @@ def buffer_metrics(
 ) -> Metrics:
     """``buffer/{size,write_count,utilization,staleness_mean,staleness_max}`` and the means."""
     # Tracked statistics count only if they were read with the logger's keys.
-    comparable = reading == Reading()
-    if not comparable and hasattr(type(buffer), "track_with"):
+    if adapts := hasattr(type(buffer), "track_with"):
         buffer.track_with(reading)
-        comparable = True
+    comparable = adapts or reading == Reading()
     stats = buffer.stats()
     counters = [key for key in ("size", "write_count", "utilization") if key in stats]
     metrics = {key: stats[key] for key in counters}

@@ -67,12 +67,14 @@ def numeric_fields(
                 if tensor.is_cpu and tensor.numel() == 1 and not tensor.is_nested:
                     metrics[name] = float(tensor)
                 elif tensor.numel():
-                    on_device[name] = _mean(tensor, mask)
+                    on_device[name] = _total_and_count(tensor, mask)
             elif value is not None and not skip_others:
                 raise MetricError(f"It is a {type(value).__name__}. {_CURE} Text goes to log_text.")
     if on_device:
         with guard(", ".join(on_device), _CURE, site=f"{prefix}* on a device"):
-            metrics.update({name: float(mean[0]) for name, mean in to_host(on_device).items()})
+            for name, (total, count) in to_host(on_device).items():
+                if count:
+                    metrics[name] = float(total) / float(count)
     return metrics
 
 
@@ -82,7 +84,7 @@ def _is_numeric_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
 
 
-def _mean(tensor: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
+def _total_and_count(tensor: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
     if tensor.is_meta:
         raise MetricError("It is a meta tensor, which holds no value. Pass a real one.")
     if tensor.is_nested:
@@ -91,8 +93,9 @@ def _mean(tensor: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
         counted = mask.to(tensor.device).reshape(*mask.shape, -1) > 0
         tensor = tensor.reshape(*mask.shape, -1)
         total = torch.where(counted, tensor, 0).sum(dtype=torch.float64)
-        return total / (counted.sum() * tensor.shape[-1])
-    return tensor.sum(dtype=torch.float64) / tensor.numel()
+        return torch.stack([total, counted.sum() * tensor.shape[-1]])
+    total = tensor.sum(dtype=torch.float64)
+    return torch.stack([total, torch.full_like(total, tensor.numel())])
 
 
 def _leaves(source: Any, prefix: str, parents: tuple[int, ...]) -> Iterator[tuple[str, Any]]:

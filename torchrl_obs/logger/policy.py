@@ -85,7 +85,7 @@ def _totals(
             yield "mismatch_k3", _k3(mismatch).sum()
     if bounds is not None and (baseline := sampling if old is None else old) is not None:
         log_ratio = current - baseline
-        yield "clip_fraction", ((log_ratio < bounds[0]) | (log_ratio > bounds[1])).count_nonzero()
+        yield "clip_fraction", (log_ratio.clamp(*bounds) != log_ratio).count_nonzero()
     if "ref_log_probs" in chunk:
         kl = _k3(chunk["ref_log_probs"] - current)
         yield "kl_to_ref", kl.sum()

@@ -208,7 +208,8 @@ class PostTrainingLogger:
         counters = {"buffer/data_read_count": data_read_count, "inference/policy_version": version}
         metrics |= numeric_fields(counters, "", self._guard)
         writes = metrics.get("buffer/write_count")
-        metrics |= self._throughput.advance(step, self._accumulation, tokens, writes)
+        with self._guard("throughput/*", "Check the step and the buffer's write_count."):
+            metrics |= self._throughput.advance(step, self._accumulation, tokens, writes)
         return self._emit(metrics, step)
 
     def log_rollouts(
@@ -314,7 +315,7 @@ class PostTrainingLogger:
 
     def log_event(self, kind: str, step: int | None = None, message: str = "") -> None:
         """Mark a moment, such as a checkpoint, as text under ``events/<kind>``."""
-        self.log_text(f"events/{kind}", message or kind, step)
+        self.log_text(f"events/{kind}", str(message) or kind, step)
 
     @contextmanager
     def phase(self, name: str, step: int | None = None) -> Iterator[None]:

@@ -1,6 +1,5 @@
 """A replay buffer that knows the statistics of its contents."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -40,7 +39,7 @@ class TrackedReplayBuffer(ReplayBuffer):
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self._reading = Reading()
+        self._reading = self._own_reading = Reading()
         # UUID versions are fine for a buffer. A logger that wants staleness reports them.
         self._guard = Guard(reported=[VERSION_SITE])
         self._totals = np.empty((TOTALS_PER_SLOT, 0))
@@ -54,10 +53,13 @@ class TrackedReplayBuffer(ReplayBuffer):
 
         A logger with keys of its own hands them to the buffer, so there is no need to set both.
         """
-        self.track_with(dataclasses.replace(self._reading, keys=self._reading.keys.updated(**keys)))
+        self._own_reading = Reading(self._own_reading.keys.updated(**keys))
+        self.track_with(self._own_reading)
 
     def track_with(self, reading: Reading) -> None:
-        """Take over a logger's keys and reward reduction."""
+        """Read rows as a logger does, unless that logger has only the default settings."""
+        if reading == Reading():
+            reading = self._own_reading
         if reading != self._reading:
             self._reading, self._revision = reading, None
 

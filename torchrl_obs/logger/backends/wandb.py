@@ -9,10 +9,10 @@ class WandbBackend(Backend):
     cure = "Check that the W&B run has not been finished, and that its folder can be written to."
 
     def scalars(self, metrics: Metrics, step: int) -> None:
-        super().scalars({_not_an_axis(name): value for name, value in metrics.items()}, step)
+        super().scalars({_accepted(name): value for name, value in metrics.items()}, step)
 
     def text(self, name: str, text: str, step: int) -> None:
-        super().text(_not_an_axis(name), text, step)
+        super().text(_accepted(name), text, step)
 
     def samples(self, name: str, samples: list[Sample], step: int) -> None:
         if self.experiment is None:
@@ -25,6 +25,8 @@ class WandbBackend(Backend):
             self.logger.log_metrics({name: table}, step=step)
 
 
-def _not_an_axis(name: str) -> str:
-    # A metric called "step" would replace the x value of all its siblings.
-    return f"{name}_value" if name == "step" or name.endswith("/step") else name
+def _accepted(name: str) -> str:
+    parent, slash, leaf = name.replace("*", "_").rpartition("/")  # A star would be a pattern.
+    # W&B reads a dot in the name of an axis as nesting, and a metric called "step" would replace
+    # the x value of all its siblings.
+    return parent.replace(".", "_") + slash + ("step_value" if leaf == "step" else leaf)
