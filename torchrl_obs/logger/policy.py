@@ -89,11 +89,18 @@ def _totals(
     if "ref_log_probs" in chunk:
         kl = _k3(chunk["ref_log_probs"] - current)
         yield "kl_to_ref", kl.sum()
-        position = mask.cumsum(1)
-        quarter = _QUARTERS * (position - 1).clamp_(min=0) // position[:, -1:].clamp(min=1)
-        totals = kl.new_zeros(len(kl), _QUARTERS)
-        yield "kl_by_quarter", totals.scatter_add(1, quarter, kl).sum(0)
-        yield "tokens_by_quarter", totals.scatter_add(1, quarter, mask.double()).sum(0)
+        yield from _by_quarter(kl, mask)
+
+
+def _by_quarter(kl: torch.Tensor, mask: torch.Tensor) -> Iterator[tuple[str, torch.Tensor]]:
+    """The sum of ``kl`` and the number of tokens in each quarter of the responses."""
+    tokens_so_far = mask.cumsum(1, dtype=torch.int32)
+    quarters = torch.arange(_QUARTERS + 1, dtype=torch.int32, device=mask.device)
+    tokens_before = (quarters * tokens_so_far[:, -1:] + _QUARTERS - 1) // _QUARTERS
+    edges = torch.searchsorted(tokens_so_far, tokens_before, right=True)
+    sums = torch.segment_reduce(kl, "sum", offsets=edges, axis=1, unsafe=True)
+    yield "kl_by_quarter", sums.sum(0)
+    yield "tokens_by_quarter", tokens_before.diff().sum(0)
 
 
 def _finish(totals: dict[str, Floats]) -> Metrics:

@@ -18,8 +18,6 @@ from torchrl_obs.logger.batch.column import Column
 from torchrl_obs.logger.batch.keys import Key
 from torchrl_obs.logger.guard import MetricError
 
-_NO_ENTRIES: dict[str, Any] = {}
-
 
 class _Rows(list[Any]):
     """An entry of the batch that is already split into one item per row."""
@@ -65,16 +63,14 @@ class Batch:
                 self.turns_per_sequence = np.full(math.prod(self._shape[:-1]), self._shape[-1])
         self.size = math.prod(self._shape)
         self._entries: dict[Key, Any] = {(): data}
-        self._containers: dict[Key, Any] = {}
+        self._containers: dict[Key, tuple[Any, set[Any]]] = {}
 
     def __contains__(self, key: Key) -> bool:
         return self._entry(key) is not None
 
     def names(self, key: Key) -> list[str]:
         """The keys directly under ``key``, in any row."""
-        container = self._container(key)
-        containers = container if isinstance(container, _Rows) else [container]
-        return sorted(n for n in set().union(*(c.keys() for c in containers)) if isinstance(n, str))
+        return sorted(name for name in self._container(key)[1] if isinstance(name, str))
 
     def column(self, key: Key) -> Column | None:
         """The numbers under ``key``, or ``None`` if no row has any."""
@@ -103,7 +99,7 @@ class Batch:
         """What one row holds under ``key``."""
         entry = self._entry(key)
         if entry is None or isinstance(entry, _Rows):
-            return None if entry is None else _unwrap(entry[row])
+            return None if entry is None else _unwrapped([entry[row]])[0]
         return self._rows(key)[row]
 
     def _rows(self, key: Key) -> list[Any]:
@@ -113,9 +109,7 @@ class Batch:
         if not isinstance(entry, _Rows):
             self._check_length(key, entry)
             entry = _split(entry, self._shape)
-        if set(map(type, entry)) == {torch.Tensor}:
-            return entry  # type: ignore[no-any-return]
-        return [_unwrap(row) for row in entry]
+        return entry if set(map(type, entry)) == {torch.Tensor} else _unwrapped(entry)
 
     def _check_length(self, key: Key, entry: Any) -> None:
         if self._shape and _is_column(entry) and _length(entry) != self._shape[0]:
@@ -126,26 +120,29 @@ class Batch:
 
     def _entry(self, key: Key) -> Any:
         if key not in self._entries:
-            container, name = self._container(key[:-1]), key[-1]
-            if isinstance(container, _Rows):
-                rows = _Rows([entries.get(name, None) for entries in container])
-                found = rows[0] is not None or any(row is not None for row in rows)
-                self._entries[key] = rows if found else None
+            (container, names), name = self._container(key[:-1]), key[-1]
+            if name not in names:
+                self._entries[key] = None
+            elif isinstance(container, _Rows):
+                self._entries[key] = _Rows([entries.get(name, None) for entries in container])
             else:
-                self._entries[key] = container.get(name, None)
+                self._entries[key] = container.get(name)
         return self._entries[key]
 
-    def _container(self, key: Key) -> Any:
-        """The mapping at ``key``, or one for each row."""
+    def _container(self, key: Key) -> tuple[Any, set[Any]]:
+        """The mapping at ``key``, or one for each row, and all the names in it."""
         if key not in self._containers:
             entry = self._entry(key)
             if not isinstance(entry, _Rows):
-                entry = _mapping(entry)
+                [entry] = _mappings([entry])
                 if isinstance(entry, LazyStackedTensorDict):
                     entry = _Rows(_split(entry, self._shape))
             if isinstance(entry, _Rows):
-                entry = _Rows(map(_mapping, entry))
-            self._containers[key] = entry
+                mappings = _mappings(entry)
+                keys = [row if type(row) is dict else row.keys() for row in mappings]
+                self._containers[key] = _Rows(mappings), set().union(*keys)
+            else:
+                self._containers[key] = entry, set(entry.keys())
         return self._containers[key]
 
 
@@ -153,12 +150,18 @@ def _has_keys(data: Any) -> bool:
     return isinstance(data, Mapping) or is_tensor_collection(data)
 
 
-def _mapping(node: Any) -> Any:
-    if type(node) is not TensorDict and is_tensorclass(type(node)):
-        node = node._tensordict
-    if type(node) is TensorDict:
-        return node._tensordict
-    return node if _has_keys(node) else _NO_ENTRIES
+def _mappings(nodes: list[Any]) -> list[Any]:
+    """The plainest mapping behind each node. Nodes of one type are taken in a single pass."""
+    kind, *other_kinds = set(map(type, nodes))
+    if other_kinds:
+        return [_mappings([node])[0] for node in nodes]
+    if kind is TensorDict:
+        return [node._tensordict for node in nodes]
+    if issubclass(kind, NonTensorDataBase):
+        return _mappings(_unwrapped(nodes))
+    if is_tensorclass(kind):
+        return _mappings([node._tensordict for node in nodes])
+    return nodes if _has_keys(nodes[0]) else [{}] * len(nodes)
 
 
 def _batch_shape(data: Any) -> tuple[int, ...]:
@@ -189,7 +192,7 @@ def _split(node: Any, shape: Sequence[int]) -> list[Any]:
     if not shape:
         return [node]
     if isinstance(node, NonTensorDataBase):
-        node = _unwrap(node)
+        [node] = _unwrapped([node])
     if isinstance(node, LazyStackedTensorDict) and 0 < node.stack_dim == len(shape) - 1:
         turns = [_split(part, shape[:-1]) for part in node.tensordicts]
         return [row for sequence in zip(*turns, strict=True) for row in sequence]
@@ -206,8 +209,9 @@ def _split(node: Any, shape: Sequence[int]) -> list[Any]:
     return [row for part in parts for row in _split(part, shape[1:])]
 
 
-def _unwrap(value: Any) -> Any:
-    return vars(value)["_non_tensordict"]["data"] if isinstance(value, NonTensorDataBase) else value
+def _unwrapped(values: list[Any]) -> list[Any]:
+    wrappers = {kind for kind in set(map(type, values)) if issubclass(kind, NonTensorDataBase)}
+    return [v._non_tensordict["data"] if type(v) in wrappers else v for v in values]
 
 
 def _label(value: Any) -> Any:

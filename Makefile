@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+RUN_DIR ?= runs/demo-$(shell date +%Y%m%d-%H%M%S)
+
+.PHONY: demo test lint docs benchmark
+
+demo: .venv/.recipes
+	$(BIN)/python sota-implementations/grpo/grpo.py run_dir=$(RUN_DIR)
+
+test: .venv/.dev
+	$(BIN)/pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/.dev
+	$(BIN)/sphinx-build --quiet --fail-on-warning --builder doctest docs docs/_build/doctest
+	$(BIN)/sphinx-build --quiet --fail-on-warning --builder html docs docs/_build/html
+
+benchmark: .venv/.recipes
+	$(BIN)/python benchmarks/logger.py
+
+# Installs the extra that the target is named after.
+.venv/.recipes .venv/.dev: .venv/.%: pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	touch $@

@@ -1,0 +1,167 @@
+"""Time the logger beside the plain code in ``baseline.py``, and print a Markdown table.
+
+Run it alone on the machine: ``python benchmarks/logger.py [--device cuda] [--only TEXT]``.
+"""
+
+import argparse
+import functools
+import math
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from typing import Any
+
+import baseline
+import torch
+from tensordict import TensorDict, lazy_stack
+from torchrl.data import LazyStackStorage, ReplayBuffer
+from torchrl.modules.llm import Tokens
+from torchrl.objectives.llm import GRPOLossOutput
+from torchrl.record.loggers import TensorboardLogger
+
+from torchrl_obs import PostTrainingLogger, TrackedReplayBuffer
+
+Contenders = tuple[Callable[[], Any], Callable[[], Any]]
+VERSION, TOKEN_LIMIT, REPEATS, SECONDS_PER_REPEAT = 10, 512, 7, 0.15
+
+
+def rollouts(count: int, max_length: int = TOKEN_LIMIT) -> Any:
+    """Ragged rows, as a buffer of TorchRL's LLM collector holds them."""
+    tokens = torch.arange(max_length)
+    return lazy_stack(
+        [
+            TensorDict(
+                tokens=Tokens(prompt=tokens[:16], response=tokens[:length], padded=False),
+                advantage=torch.randn(1, 1),
+                next=TensorDict(reward=torch.rand(1, 1), policy_version=torch.tensor(length % 9)),
+            )
+            for length in torch.randint(1, max_length + 1, (count,)).tolist()
+        ]
+    )
+
+
+def tensorboard(cleanup: ExitStack) -> TensorboardLogger:
+    folder = cleanup.enter_context(tempfile.TemporaryDirectory())
+    return cleanup.enter_context(closing(TensorboardLogger("run", folder)))
+
+
+def agree(plain: Callable[[], Any], ours: Callable[[], Any], prefix: str) -> Contenders:
+    """A race counts only if both sides give the same numbers."""
+    ours_values = ours()
+    for key, value in plain().items():
+        assert math.isclose(value, ours_values[prefix + key], rel_tol=1e-3, abs_tol=1e-5), key
+    return plain, ours
+
+
+def recipe_step(rows: int, cleanup: ExitStack) -> Contenders:
+    contents, batch = rollouts(rows), rollouts(32)
+    plain, tracked = (
+        kind(storage=LazyStackStorage(rows)) for kind in (ReplayBuffer, TrackedReplayBuffer)
+    )
+    plain.extend(contents)
+    tracked.extend(contents)
+    loss = GRPOLossOutput(**{name: torch.rand(()) for name in GRPOLossOutput.__expected_keys__})
+    backend, obs = tensorboard(cleanup), PostTrainingLogger(tensorboard(cleanup), strict=True)
+
+    def theirs() -> None:
+        plain.add(batch[0])
+        baseline.recipe_step(backend, plain, batch, loss, VERSION, 1)
+
+    def ours() -> None:
+        tracked.add(batch[0])  # So that no cached statistics are timed.
+        obs.log_training_step(loss, 1, grad_norm=1.0)
+        obs.log_collection_step(batch, replay_buffer=tracked, policy_version=VERSION)
+
+    return theirs, ours
+
+
+def buffer_scan(rows: int) -> Contenders:
+    buffer = ReplayBuffer(storage=LazyStackStorage(rows))
+    buffer.extend(rollouts(rows))
+    obs = PostTrainingLogger(strict=True)
+    return agree(
+        lambda: baseline.reward_and_length(buffer[:]),
+        lambda: obs.log_collection_step(None, replay_buffer=buffer),
+        "buffer/",
+    )
+
+
+def buffer_write(rows: int) -> Contenders:
+    batch = rollouts(rows)
+    plain, tracked = (
+        kind(storage=LazyStackStorage(10_000)) for kind in (ReplayBuffer, TrackedReplayBuffer)
+    )
+    return lambda: plain.extend(batch), lambda: tracked.extend(batch)
+
+
+def batch_metrics(rows: int, max_length: int) -> Contenders:
+    batch = rollouts(rows, max_length)
+    obs = PostTrainingLogger(max_new_tokens=max_length, strict=True)
+    return agree(
+        lambda: baseline.batch_statistics(batch, VERSION, max_length),
+        lambda: obs.log_collection_step(batch, policy_version=VERSION),
+        "batch/",
+    )
+
+
+def policy_metrics(rows: int, length: int) -> Contenders:
+    current = -torch.rand(rows, length)
+    sampling, ref = current + 0.1 * torch.randn(2, rows, length)
+    mask = torch.arange(length) < torch.randint(length // 2, length, (rows, 1))
+    obs = PostTrainingLogger(strict=True)
+    return agree(
+        lambda: baseline.policy_statistics(current, sampling, ref, mask),
+        lambda: obs.log_policy(current, sampling, mask, ref_log_probs=ref, clip_epsilon=0.2),
+        "policy/",
+    )
+
+
+def scalars(cleanup: ExitStack) -> Contenders:
+    metrics = {f"training/metric_{index}": index / 7 for index in range(40)}
+    backend, obs = tensorboard(cleanup), PostTrainingLogger(tensorboard(cleanup), strict=True)
+    return lambda: backend.log_metrics(metrics, step=1), lambda: obs.log_metrics(metrics, 1)
+
+
+def cases(cleanup: ExitStack) -> Iterator[tuple[str, Callable[[], Contenders]]]:
+    case = functools.partial
+    for rows in (1_000, 10_000, 100_000):
+        yield f"Recipe step to TensorBoard, {rows:,} rows held", case(recipe_step, rows, cleanup)
+    yield "Scan of a plain buffer, 10,000 rows", case(buffer_scan, 10_000)
+    yield "Write of 64 rows, tracked against plain", case(buffer_write, 64)
+    for rows, length in ((32, 512), (512, 512), (8_192, 8_000)):
+        name = f"Batch metrics, {rows:,} rollouts of up to {length:,} tokens"
+        yield name, case(batch_metrics, rows, length)
+    for rows, length in ((8, 512), (512, 8_000)):
+        yield f"Policy metrics, {rows:,} x {length:,} tokens", case(policy_metrics, rows, length)
+    yield "40 scalars to TensorBoard, back to back", case(scalars, cleanup)
+
+
+def seconds_per_call(call: Callable[[], Any]) -> float:
+    calls, start = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < SECONDS_PER_REPEAT:
+        call()
+        calls += 1
+    return elapsed / calls
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--only", default="", help="run the cases whose name holds this text")
+    arguments = parser.parse_args()
+    torch.manual_seed(0)
+    print("| Work | Plain code | torchrl_obs | Ratio |\n|---|--:|--:|--:|")
+    with ExitStack() as cleanup:
+        for name, prepare in cases(cleanup):
+            if arguments.only in name:
+                with torch.device(arguments.device):
+                    contenders = prepare()
+                turns = [[seconds_per_call(call) for call in contenders] for _ in range(REPEATS)]
+                plain, ours = (1e3 * statistics.median(side) for side in zip(*turns, strict=True))
+                print(f"| {name} | {plain:.2f} ms | {ours:.2f} ms | {plain / ours:.1f}x |")
+
+
+if __name__ == "__main__":
+    main()
