@@ -44,10 +44,13 @@ def how_to_view(name: str, run_dir: str) -> str:
 
 def _open(name: str, cfg: DictConfig) -> Any:
     if name == "wandb":
+        for variable in "WANDB_CACHE_DIR", "WANDB_DATA_DIR":  # Else they are in the home folder.
+            os.environ.setdefault(variable, str(Path(cfg.run_dir, name).resolve()))
         return WandbLogger(
             Path(cfg.run_dir).resolve().name,
             save_dir=cfg.run_dir,
             project=cfg.logger.wandb_project,
             id=str(cfg.logger.wandb_id),
+            settings={"quiet": True},
         )
     return {"tensorboard": TensorboardLogger, "csv": CSVLogger}[name](name, log_dir=cfg.run_dir)

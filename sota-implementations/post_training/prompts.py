@@ -11,6 +11,9 @@ import numpy as np
 
 from post_training.errors import InputError
 
+# Chat templates may drop a message with any other role without a word.
+ROLES = ("system", "developer", "user", "assistant", "tool")
+
 
 @dataclass(frozen=True)
 class Prompt:
@@ -54,7 +57,7 @@ def _parse_json(line: str, source: str) -> dict[str, Any]:
     try:
         example = json.loads(line)
     except json.JSONDecodeError as error:
-        raise InputError(f"{source}: not one JSON object ({error.msg})") from error
+        raise InputError(f"{source}: not one JSON object a line ({error.msg})") from error
     if not isinstance(example, dict) or "prompt" not in example:
         raise InputError(f'{source}: expected an object with a "prompt" field')
     prompt = example["prompt"]
@@ -62,7 +65,11 @@ def _parse_json(line: str, source: str) -> dict[str, Any]:
         raise InputError(
             f'{source}: "prompt" must be text, or a list of messages with "role" and "content"'
         )
-    if isinstance(prompt, list) and prompt[-1]["role"] == "assistant":
+    roles = [message["role"] for message in prompt] if isinstance(prompt, list) else ["user"]
+    for role in roles:
+        if role not in ROLES:
+            raise InputError(f"{source}: the role {role!r} is not one of {', '.join(ROLES)}")
+    if roles[-1] == "assistant":
         raise InputError(f"{source}: the chat ends with the assistant's message; leave that out")
     return example
 

@@ -43,7 +43,7 @@ def echo_reward(response: str, example: dict[str, Any]) -> float:
 
 
 def sum_prompts() -> list[Prompt]:
-    question = "What is {} + {}? Reply with only the number."
+    question = "What is {} + {}? Answer briefly."
     return [
         Prompt({"prompt": question.format(a, b), "answer": str(a + b)}, "sums task")
         for a, b in itertools.product(range(10), repeat=2)
@@ -51,9 +51,9 @@ def sum_prompts() -> list[Prompt]:
 
 
 def sum_reward(response: str, example: dict[str, Any]) -> dict[str, float]:
-    """Half for ending on the right number, and half for being brief about it."""
+    """Half for ending on the right number, and half for a number in five words or fewer."""
     numbers = re.findall(r"\d+", response)
     return {
         "answer": 0.5 * (numbers[-1:] == [example["answer"]]),
-        "brevity": 0.5 / len(response.split()) if numbers else 0.0,
+        "brevity": 0.5 * (bool(numbers) and len(response.split()) <= 5),
     }

@@ -1,6 +1,8 @@
+import os
 import runpy
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -23,7 +25,8 @@ def _work_in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
     threads = torch.get_num_threads()
-    yield
+    with patch.dict(os.environ):
+        yield
     torch.set_num_threads(threads)
 
 

@@ -25,6 +25,7 @@ def test_bom_crlf_and_blank_lines():
         ("p.jsonl", b'{"prompt": " "}', '"prompt" must be text'),
         ("p.jsonl", b'{"prompt": [{"role": "user"}]}', '"role" and "content"'),
         ("p.jsonl", b'{"prompt": [{"role": "assistant", "content": "a"}]}', "ends with the assis"),
+        ("p.jsonl", b'{"prompt": [{"role": "User", "content": "a"}]}', "the role 'User' is not"),
         ("p.txt", "a".encode("utf-16"), "save it as UTF-8"),
         ("p.txt", b"\n\n", "holds no prompts"),
         ("p.csv", b"prompt\na\n", "JSON Lines (.jsonl) or text (.txt)"),
