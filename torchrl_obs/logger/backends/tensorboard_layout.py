@@ -2,24 +2,28 @@
 
 import re
 
+# A run's lines all have one colour, so a chart holds several only if they are parts of a whole.
 _CHARTS = {
     "1. Is it learning?": {
-        "Reward": r"(rollout|batch)/reward_mean",
-        "Groups with no learning signal": r"rollout/zero_variance_group_frac",
-        "Response length": r"(rollout|batch)/seq_length_mean",
+        "Reward of fresh rollouts": "rollout/reward_mean",
+        "Reward of training batches": "batch/reward_mean",
+        "Share of groups with equal rewards": "rollout/zero_variance_group_frac",
     },
     "2. Is it stable?": {
-        "Entropy": r"policy/entropy",
-        "KL": r"policy/kl_to_(ref|sampling)",
-        "Gradient norm": r"training/grad_norm",
-        "Loss": r"training/loss(_.*)?",
-        "Clipped tokens, truncated responses": r"(policy/clip_fraction|rollout/truncated_frac)",
-        "Staleness": r"batch/staleness_(mean|max)",
+        "Entropy": "policy/entropy",
+        "KL to the sampling policy": "policy/kl_to_sampling",
+        "KL to the reference": "policy/kl_to_ref",
+        "Gradient norm": "training/grad_norm",
+        "Response length": "rollout/seq_length_mean",
+        "Share of truncated responses": "rollout/truncated_frac",
+        "Loss terms": "training/loss(_.*)?",
+        "Share of clipped tokens": "policy/clip_fraction",
+        "Staleness": "batch/staleness_mean",
     },
     "3. Where does the time go?": {
-        "Seconds per phase": r"(time/.*|weight_sync/latency_s)",
-        "Steps per second": r"throughput/gradient_steps_per_second",
-        "Response tokens per second": r"throughput/tokens_per_second",
+        "Seconds per phase": "(time/.*|weight_sync/latency_s)",
+        "Steps per second": "throughput/gradient_steps_per_second",
+        "Response tokens per second": "throughput/tokens_per_second",
     },
 }
 
