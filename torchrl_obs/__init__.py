@@ -5,13 +5,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from torchrl_obs.logger import PostTrainingLogger, TrackedReplayBuffer
+    from torchrl_obs.recording.layout import RecordingError
+    from torchrl_obs.recording.recorder import Recorder
+    from torchrl_obs.run.run import Run
 
-__all__ = ["PostTrainingLogger", "TrackedReplayBuffer"]
+__all__ = ["PostTrainingLogger", "Recorder", "RecordingError", "Run", "TrackedReplayBuffer"]
 __version__ = "0.1.0"
+
+_MODULES = {
+    "PostTrainingLogger": "logger",
+    "TrackedReplayBuffer": "logger",
+    "Recorder": "recording.recorder",
+    "RecordingError": "recording.layout",
+    "Run": "run.run",
+}
 
 
 def __getattr__(name: str) -> Any:
-    # Imported on first use, so that the package itself needs no torch.
-    if name in __all__:
-        return getattr(import_module("torchrl_obs.logger"), name)
+    # Imported on first use, so that only the logger needs torch and commands start quickly.
+    if name in _MODULES:
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,6 +1,7 @@
 """Turn a training config into plain data with no secrets in it."""
 
 import dataclasses
+import math
 import re
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
@@ -48,17 +49,25 @@ def plain_config(config: Any) -> dict[str, Any]:
     return plain
 
 
+def without_secrets(text: str) -> str:
+    """Remove credentials in URLs, secret arguments, and strings shaped like API tokens."""
+    text = _SECRET_IN_TEXT.sub(REDACTED, text)
+    return _ASSIGNMENT.sub(lambda m: m[1] + REDACTED if _is_secret(m[1]) else m[0], text)
+
+
 def _plain(value: Any, depth: int) -> Any:
     if depth > MAX_DEPTH:
         raise ValueError(f"config is nested more than {MAX_DEPTH} levels deep, or holds itself.")
-    if value is None or isinstance(value, bool | int | float):
+    if value is None or type(value) in (bool, int):
         return value
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else str(value)  # JSON has no infinity.
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     elif isinstance(value, Namespace | SimpleNamespace):
         value = vars(value)
     elif getattr(value, "ndim", None) == 0:
-        return value.item()
+        return _plain(value.item(), depth + 1)
     if isinstance(value, Mapping):
         return {printable(str(key)): _item(value, key, str(key), depth) for key in value}
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
@@ -68,8 +77,7 @@ def _plain(value: Any, depth: int) -> Any:
             flag = items[-1] if items and _FLAG.fullmatch(str(items[-1])) else ""
             items.append(_item(value, index, flag, depth))
         return items
-    text = _SECRET_IN_TEXT.sub(REDACTED, printable(str(value)))
-    return _ASSIGNMENT.sub(lambda m: m[1] + REDACTED if _is_secret(m[1]) else m[0], text)
+    return without_secrets(printable(str(value)))
 
 
 def _item(container: Any, key: Any, name: str, depth: int) -> Any:

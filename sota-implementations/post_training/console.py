@@ -4,7 +4,7 @@ import statistics
 import warnings
 
 import transformers
-from tqdm import tqdm  # type: ignore[import-untyped]
+from tqdm import tqdm
 
 SUMMARY_ROUNDS = 10
 
@@ -15,7 +15,7 @@ def quiet_libraries() -> None:
     warnings.filterwarnings("ignore", "size_average and reduce args")
 
 
-class RewardBar(tqdm):
+class RewardBar(tqdm):  # type: ignore[type-arg]
     """A progress bar over rounds that remembers their mean rewards."""
 
     def __init__(self, name: str, first_round: int, rounds: int) -> None:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from torchrl_obs.guard import Guard, MetricError
 from torchrl_obs.logger.backends import Backends
 from torchrl_obs.logger.batch.groups import group_statistics, whole_groups
 from torchrl_obs.logger.batch.rollouts import Reading, Rollouts
 from torchrl_obs.logger.batch.samples import pick_samples
 from torchrl_obs.logger.batch.statistics import QUANTITIES, finite, rollout_statistics
-from torchrl_obs.logger.guard import Guard, MetricError
 from torchrl_obs.logger.tensors import Metrics
 
 # Text is sent again once either has passed. W&B makes an artifact of every table.

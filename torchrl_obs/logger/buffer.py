@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from torchrl_obs.guard import Guard
 from torchrl_obs.logger.batch.layout import is_batch
 from torchrl_obs.logger.batch.rollouts import Reading, Rollouts
-from torchrl_obs.logger.guard import Guard
 from torchrl_obs.logger.tensors import Floats, Metrics
 
 # The key in stats() of each quantity's mean.

@@ -12,7 +12,7 @@ import torch
 from tensordict import LazyStackedTensorDict, is_tensor_collection, is_tensorclass
 from tensordict.utils import is_non_tensor
 
-from torchrl_obs.logger.guard import Guard, MetricError
+from torchrl_obs.guard import Guard, MetricError
 from torchrl_obs.logger.tensors import Metrics, as_tensor, to_host
 from torchrl_obs.text import printable
 

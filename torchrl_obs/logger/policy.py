@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchrl_obs.guard import Guard, MetricError
 from torchrl_obs.logger.batch.column import Column, chunks, last_positions
-from torchrl_obs.logger.guard import Guard, MetricError
 from torchrl_obs.logger.tensors import Floats, Metrics, as_tensor, to_host
 
 _QUARTERS = 4

@@ -9,15 +9,15 @@ from typing import Any, Self, get_args
 
 import torch
 
+from torchrl_obs.arguments import one_of, optional, real_number, whole_number
 from torchrl_obs.config import plain_config
-from torchrl_obs.logger.arguments import one_of, optional, real_number, whole_number
+from torchrl_obs.guard import Guard, MetricError
 from torchrl_obs.logger.backends import Backends
 from torchrl_obs.logger.batch.keys import NestedKey, Reduction
 from torchrl_obs.logger.batch.rollouts import UUID_VERSIONS, VERSION_SITE, Reading
 from torchrl_obs.logger.batch_reporter import BatchReporter
 from torchrl_obs.logger.buffer import buffer_metrics
 from torchrl_obs.logger.fields import fields_of, loss_metrics, numeric_fields
-from torchrl_obs.logger.guard import Guard, MetricError
 from torchrl_obs.logger.legacy import LegacyKeys, legacy_metrics, warn_of_removal
 from torchrl_obs.logger.policy import policy_metrics
 from torchrl_obs.logger.tensors import Metrics

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torchrl.data import ListStorage, ReplayBuffer
 
+from torchrl_obs.guard import Guard
 from torchrl_obs.logger.batch.keys import NestedKey
 from torchrl_obs.logger.batch.rollouts import VERSION_SITE, Reading
 from torchrl_obs.logger.buffer import TOTALS_PER_SLOT, content_statistics, slot_totals
-from torchrl_obs.logger.guard import Guard
 from torchrl_obs.logger.tensors import Metrics
 
 _LOST = "the statistics of a TrackedReplayBuffer"

@@ -2,7 +2,7 @@
 
 import time
 
-from torchrl_obs.logger.guard import MetricError
+from torchrl_obs.guard import MetricError
 from torchrl_obs.logger.tensors import Metrics
 
 

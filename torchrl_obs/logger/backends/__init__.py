@@ -11,13 +11,13 @@ from torchrl.record.loggers import (
 )
 from torchrl.record.loggers.trackio import TrackioLogger
 
+from torchrl_obs.guard import Guard
 from torchrl_obs.logger.backends.base import Backend
 from torchrl_obs.logger.backends.csv import CSVBackend
 from torchrl_obs.logger.backends.mlflow import MLflowBackend
 from torchrl_obs.logger.backends.trackio import TrackioBackend
 from torchrl_obs.logger.backends.wandb import WandbBackend
 from torchrl_obs.logger.batch.samples import Sample
-from torchrl_obs.logger.guard import Guard
 from torchrl_obs.logger.tensors import Floats, Metrics
 
 

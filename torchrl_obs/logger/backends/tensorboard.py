@@ -11,11 +11,11 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import summary as summaries
 
+from torchrl_obs.guard import Guard
 from torchrl_obs.logger.backends.base import HISTOGRAM_BINS, Backend
 from torchrl_obs.logger.backends.tensorboard_layout import layout
 from torchrl_obs.logger.backends.tensorboard_resume import purge_events, values_at
 from torchrl_obs.logger.batch.samples import Sample
-from torchrl_obs.logger.guard import Guard
 from torchrl_obs.logger.tensors import Floats, Metrics
 
 _REOPEN_INTERVAL_S = 10.0

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from torchrl_obs.guard import MetricError
 from torchrl_obs.logger.batch.rollouts import Rollouts
-from torchrl_obs.logger.guard import MetricError
 from torchrl_obs.logger.tensors import Metrics
 
 

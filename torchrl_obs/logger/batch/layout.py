@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from tensordict import LazyStackedTensorDict, TensorDict, is_tensor_collection, is_tensorclass
 from tensordict.tensorclass import NonTensorDataBase
 
+from torchrl_obs.guard import MetricError
 from torchrl_obs.logger.batch.column import Column
 from torchrl_obs.logger.batch.keys import Key
-from torchrl_obs.logger.guard import MetricError
 
 
 class _Rows(list[Any]):

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from torchrl_obs.guard import MetricError
 from torchrl_obs.logger.batch.column import ABSENT, Column, chunks, last_positions
 from torchrl_obs.logger.batch.keys import BatchKeys, Reduction
 from torchrl_obs.logger.batch.layout import Batch
-from torchrl_obs.logger.guard import MetricError
 
 NO_MASK = (
     "The responses may be padded, and no mask shows where they are. Add an attention mask with the "

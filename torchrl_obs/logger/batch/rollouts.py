@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchrl_obs.guard import Guard, MetricError
 from torchrl_obs.logger.batch.keys import DEFAULT_KEYS, BatchKeys, Key, Reduction
 from torchrl_obs.logger.batch.layout import Batch
 from torchrl_obs.logger.batch.responses import NO_MASK, Responses
-from torchrl_obs.logger.guard import Guard, MetricError
 from torchrl_obs.logger.tensors import Floats, to_host
 
 VERSION_SITE = "policy_version"

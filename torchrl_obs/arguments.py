@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from torchrl_obs.logger.guard import MetricError
+from torchrl_obs.guard import Guard, MetricError
 
 T = TypeVar("T")
 
@@ -27,7 +27,19 @@ def whole_number(name: str, value: Any, minimum: int) -> int:
         value = real_number(name, value)
     if value != int(value) or value < minimum:
         raise MetricError(f"{name} must be a whole number of at least {minimum}, got {value!r}.")
+    if value >= 2**63:
+        raise MetricError(f"{name} must fit in 64 bits.")
     return int(value)
+
+
+def step_or_latest(step: Any, latest: T, guard: Guard) -> int | T:
+    """The step that a call was given, or ``latest`` if it was given none or a bad one."""
+    if type(step) is int and 0 <= step < 2**63:
+        return step
+    if step is not None:
+        with guard("at the step given, so the latest one is used", "Pass an integer."):
+            return whole_number("step", step, minimum=0)
+    return latest
 
 
 def one_of(name: str, value: T, choices: tuple[Any, ...]) -> T:

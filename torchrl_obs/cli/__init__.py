@@ -1,0 +1,1 @@
+"""The torchrl-obs command."""

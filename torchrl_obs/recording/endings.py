@@ -1,0 +1,72 @@
+"""How a run ended, also where nobody called ``close()``."""
+
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from multiprocessing.util import Finalize
+
+from torchrl_obs.recording.state import Ending
+
+End = Callable[[Ending, str | None], None]
+
+_open: dict[End, Finalize] = {}
+
+
+def ending_of(error: BaseException | None) -> tuple[Ending, str | None]:
+    """The status that an exception, or none, stands for, and its description."""
+    if error is None or (isinstance(error, SystemExit) and not error.code):
+        return "finished", None
+    if isinstance(error, KeyboardInterrupt):
+        return "cancelled", "Interrupted by Ctrl-C."
+    summary = "".join(traceback.format_exception_only(error)).strip()
+    return "failed", "\n".join([summary, "".join(traceback.format_tb(error.__traceback__, -3))])
+
+
+def end_with_the_process(end: End) -> None:
+    """Call ``end`` at exit, or at a SIGTERM that nobody else handles."""
+    earlier = getattr(sys, "last_value", None)
+
+    def at_exit() -> None:
+        # A multiprocessing child is still handling its exception. A script has printed it.
+        error = sys.exception() or getattr(sys, "last_value", None)
+        interactive = hasattr(sys, "ps1")
+        end(*ending_of(None if error is earlier or interactive else error))
+
+    _open[end] = Finalize(None, at_exit, exitpriority=0)  # atexit skips multiprocessing children.
+    _swap_sigterm_handler(signal.SIG_DFL, _on_sigterm)
+
+
+def forget(end: End) -> None:
+    if finalizer := _open.pop(end, None):
+        finalizer.cancel()
+    if not _open:
+        _swap_sigterm_handler(_on_sigterm, signal.SIG_DFL)
+
+
+def _on_sigterm(number: int, frame: object) -> None:
+    # Someone who installed a handler over ours calls it, but did not ask for the process to die.
+    in_charge = signal.getsignal(signal.SIGTERM) is _on_sigterm
+    if in_charge:
+        try:
+            for end in list(_open):
+                end("cancelled", "Stopped by SIGTERM.")
+        finally:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _swap_sigterm_handler(expected: object, handler: "signal._HANDLER") -> None:
+    is_main = threading.current_thread() is threading.main_thread()
+    if is_main and signal.getsignal(signal.SIGTERM) is expected:
+        signal.signal(signal.SIGTERM, handler)
+
+
+def _after_fork() -> None:
+    _open.clear()
+    _swap_sigterm_handler(_on_sigterm, signal.SIG_DFL)
+
+
+os.register_at_fork(after_in_child=_after_fork)

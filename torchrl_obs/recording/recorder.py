@@ -1,0 +1,244 @@
+"""Record a run from any training loop, with no torch."""
+
+import errno
+import functools
+import os
+import threading
+import time
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self, get_args
+
+from torchrl_obs.arguments import one_of, optional, step_or_latest, whole_number
+from torchrl_obs.config import plain_config, without_secrets
+from torchrl_obs.guard import Guard
+from torchrl_obs.recording import records
+from torchrl_obs.recording.endings import ending_of
+from torchrl_obs.recording.environment import describe_environment
+from torchrl_obs.recording.frames import frame
+from torchrl_obs.recording.layout import FOLDER
+from torchrl_obs.recording.samples import TextLoader, sample_frames
+from torchrl_obs.recording.state import Ending
+from torchrl_obs.recording.text_budget import TextBudget
+from torchrl_obs.recording.values import MetricNames
+from torchrl_obs.recording.writer import Writer
+from torchrl_obs.text import printable, shorten
+
+MAX_TEXTS_PER_STEP = 64
+MAX_MESSAGE_CHARACTERS = 1 << 20
+
+_open_phases: ContextVar[tuple[str, ...]] = ContextVar("open_phases", default=())
+_recorders: "weakref.WeakSet[Recorder]" = weakref.WeakSet()
+
+
+class Recorder:
+    """Writes metrics, rollouts, events and phases to a run directory that :class:`Run` reads.
+
+    A record whose call has returned survives ``kill -9``. Calls are safe from any thread and from
+    forked children. Bad input or a failing disk costs a warning, never the run. ``step=None``
+    means the latest step of :meth:`log_step`.
+
+    Args:
+        run_dir: Opening an existing run starts a new attempt, which replaces older ones from its
+            first step on.
+        algorithm: A name, such as ``"grpo"``.
+        trainer_config: A mapping, OmegaConf config, dataclass or namespace. Secrets are removed.
+        rank: Defaults to the ``RANK`` variable, or 0. Other ranks join rank 0's attempt.
+        join: Add to the current attempt and hide nothing, as an evaluation job does.
+        start_step: The step of the checkpoint that the run resumes from. What older attempts
+            logged at that step stays in view, unless this one logs it again.
+        total_steps: The planned last step, for progress.
+        job_url: An http or https link to the job. Defaults to ``TORCHRL_OBS_JOB_URL``.
+        max_texts_per_step: Of how many rollouts a step to keep the text. ``None`` keeps all.
+        strict: Raise on a failure, instead of warning.
+
+    Examples:
+        >>> import tempfile
+        >>> from torchrl_obs import Recorder, Run
+        >>> run_dir = tempfile.mkdtemp()
+        >>> with Recorder(run_dir, algorithm="grpo") as rec:
+        ...     rec.log_step(1, reward_mean=0.25)
+        ...     rec.log_samples(1, [{"completion_text": "4", "reward_total": 1.0}])
+        >>> Run(run_dir).metrics().to_pylist()
+        [{'step': 1, 'reward_mean': 0.25}]
+    """
+
+    def __init__(
+        self,
+        run_dir: str | os.PathLike[str],
+        algorithm: str | None = None,
+        trainer_config: Any = None,
+        rank: int | None = None,
+        join: bool = False,
+        *,
+        start_step: int = 0,
+        total_steps: int | None = None,
+        job_url: str | None = None,
+        max_texts_per_step: int | None = MAX_TEXTS_PER_STEP,
+        strict: bool = False,
+    ) -> None:
+        count = functools.partial(whole_number, minimum=0)
+        self._guard = Guard(strict)
+        self._budget = TextBudget(optional(count, "max_texts_per_step", max_texts_per_step))
+        self._names = MetricNames(self._guard)
+        self._step: int | None = count("start_step", start_step) or None
+        # Some launchers say -1 for a process that runs alone.
+        rank = count("rank", max(0, int(os.environ.get("RANK") or 0)) if rank is None else rank)
+        description = {
+            "algorithm": None if algorithm is None else printable(str(algorithm)),
+            "start_step": self._step or 0,
+            "total_steps": optional(count, "total_steps", total_steps),
+            "job_url": _job_url(job_url or os.environ.get("TORCHRL_OBS_JOB_URL")),
+            "config": {} if trainer_config is None else plain_config(trainer_config),
+        }
+        is_main = rank == 0 and not join
+        if is_main:
+            description["environment"] = describe_environment()
+        recording = Path(run_dir).expanduser().absolute() / FOLDER
+        self._writer = Writer(recording, self._guard, rank, description if is_main else None)
+        try:
+            self._writer.open()
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            with self._writer.disk_guard():
+                raise
+        _recorders.add(self)
+
+    def log_step(self, step: int, **metrics: Any) -> None:
+        """Record numbers under their keywords. NumPy and tensor scalars count, ``None`` does not.
+
+        Dicts and lists are flattened, with ``/`` in the names. Steps may repeat and go back.
+        """
+        step = self._step = step_or_latest(step, self._step, self._guard) or 0
+        self._log_row(metrics, step)
+
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        """Like :meth:`log_step`, for a mapping. It does not move the latest step."""
+        self._log_row(metrics, self._resolve(step) or 0)
+
+    def log_samples(
+        self,
+        step: int | None,
+        samples: Iterable[Mapping[str, Any]],
+        *,
+        load_text: TextLoader | None = None,
+    ) -> None:
+        """Record the numbers of all these rollouts, and the text of some.
+
+        Args:
+            step: The x value.
+            samples: Dicts with any of ``system_text``, ``prompt_text``, ``thinking_text``,
+                ``completion_text``, ``turns`` (chat messages), ``reward_total``,
+                ``reward_components``, ``advantage``, ``group_id``, ``prompt_id``,
+                ``completion_len``, ``truncated`` and ``policy_version``. Other keys are metadata.
+            load_text: Gives the text keys of the sample at an index. It is called only for those
+                whose text is kept, which spares decoding the rest.
+        """
+        step = self._resolve(step) or 0
+        with self._guard("the rollouts", "Pass a list of dicts."):
+            if frames := sample_frames(step, samples, load_text, self._budget, self._guard):
+                self._writer.append("samples", step, b"".join(frames))
+
+    def log_event(self, kind: str, step: int | None = None, message: str = "") -> None:
+        """Record a moment, such as a checkpoint."""
+        text = shorten(str(message), MAX_MESSAGE_CHARACTERS)
+        event = records.Event(self._resolve(step), time.time(), str(kind), text)
+        self._writer.append("events", None, frame(records.encode(event)))
+
+    @contextmanager
+    def phase(self, name: str, step: int | None = None) -> Iterator[None]:
+        """Record a block as a span on the timeline, and its length as ``time/<name>_s``.
+
+        Phases nest. One that has no step, and ends before the first, gives only the span.
+        """
+        start = time.perf_counter()
+        try:
+            with self.span(name, step):
+                yield
+        finally:
+            if (step := self._resolve(step)) is not None:
+                self._log_row({f"time/{name}_s": time.perf_counter() - start}, step)
+
+    @contextmanager
+    def span(self, name: str, step: int | None = None) -> Iterator[None]:
+        """Like :meth:`phase`, without the metric."""
+        parents, wall_time, start = _open_phases.get(), time.time(), time.perf_counter()
+        _open_phases.set((*parents, str(name)))
+        try:
+            yield
+        finally:
+            _open_phases.set(parents)
+            phase = records.Phase(
+                step=self._resolve(step),
+                name=str(name),
+                start=wall_time,
+                duration_s=time.perf_counter() - start,
+                parent=parents[-1] if parents else None,
+                depth=len(parents),
+                thread=threading.current_thread().name,
+            )
+            self._writer.append("phases", phase.step, frame(records.encode(phase)))
+
+    def flush(self) -> None:
+        """Make the records survive a power cut too. The heartbeat does so every five seconds."""
+        self._writer.flush()
+
+    def close(self, status: Ending = "finished", error: str | None = None) -> None:
+        """End the run as ``"finished"``, ``"failed"``, ``"cancelled"`` or ``"halted"``.
+
+        A ``with`` block, or the end of the process, does this with the status that fits.
+        """
+        self._writer.end(one_of("status", status, get_args(Ending)), error)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.close(*ending_of(error))
+
+    def _log_row(self, metrics: Mapping[str, Any], step: int) -> None:
+        try:
+            layout = self._names.layouts[tuple(metrics)]
+            payload = layout.pack(layout.id, step, time.time(), *metrics.values())
+        except Exception:  # noqa: BLE001  New names or an odd value, which the slow path reports.
+            accepted = None
+            with self._guard("the metrics", "Pass a mapping of names to numbers."):
+                accepted = self._names.accept(metrics)
+            if accepted is None:
+                return
+            layout, metrics = accepted
+            payload = layout.pack(layout.id, step, time.time(), *metrics.values())
+        for name in layout.rewards:
+            self._writer.state.rewards[name] = float(metrics[name])
+        self._writer.append("metrics", step, frame(payload), layout.declaration)
+
+    def _resolve(self, step: Any) -> int | None:
+        return step_or_latest(step, self._step, self._guard)
+
+
+def _job_url(url: str | None) -> str | None:
+    if url and not url.startswith(("http://", "https://")):
+        raise ValueError(f"job_url must start with http:// or https://, got {url!r}.")
+    return printable(without_secrets(url)) if url else None
+
+
+def _join_after_fork() -> None:
+    """A child gets files of its own, when it first logs."""
+    for recorder in _recorders:
+        parent = recorder._writer
+        recorder._writer = Writer(
+            parent.recording, recorder._guard, parent.rank, None, parent.attempt
+        )
+
+
+os.register_at_fork(after_in_child=_join_after_fork)

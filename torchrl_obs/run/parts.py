@@ -1,0 +1,63 @@
+"""A piece of a run's rollouts, events or phases that is small enough to hold in memory."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from torchrl_obs.recording.layout import Stream
+from torchrl_obs.recording.records import SCHEMAS
+from torchrl_obs.run.segments import EVERY_STEP, StepRange
+
+# Columns that say who wrote a record. They are not stored with it.
+_ORIGIN = {"attempt": pa.int64(), "rank": pa.int64(), "writer": pa.string()}
+
+
+def schema_of(stream: Stream, columns: Sequence[str] | None = None) -> pa.Schema:
+    """The schema of these columns, or of all, with ``step`` first."""
+    whole = pa.schema([*SCHEMAS[stream], *_ORIGIN.items()])
+    if columns is None:
+        return whole
+    if unknown := [name for name in columns if name not in whole.names]:
+        raise KeyError(f"{stream} have no column {unknown[0]!r}. Use: {', '.join(whole.names)}.")
+    return pa.schema([whole.field(name) for name in dict.fromkeys(["step", *columns])])
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """Each read gives the same rows, so that one can find rows and the next fetch them.
+
+    Attributes:
+        asked: The steps that were asked for. Records with no step belong only to ``EVERY_STEP``.
+        hidden_from: The step from which a later attempt replaces this one.
+        replaced: Earlier steps that a later attempt logged again.
+    """
+
+    stream: Stream
+    read_stored: Callable[[Sequence[str]], pa.Table | None]
+    origin: dict[str, int | str]
+    asked: StepRange
+    hidden_from: float
+    replaced: Sequence[int]
+
+    def read(self, columns: Sequence[str] | None = None) -> pa.Table:
+        schema = schema_of(self.stream, columns)
+        table = self.read_stored([name for name in schema.names if name not in _ORIGIN])
+        if table is None:
+            return schema.empty_table()
+        if self.asked != EVERY_STEP or self.hidden_from < math.inf or self.replaced:
+            steps = pc.fill_null(table["step"], -1).to_numpy()
+            visible = (steps < self.hidden_from) & ~np.isin(steps, self.replaced)
+            if self.asked != EVERY_STEP:
+                visible &= (steps >= max(0, self.asked.low)) & (steps <= self.asked.high)
+            table = table.filter(visible)
+        arrays = [
+            pa.repeat(pa.scalar(self.origin[name], _ORIGIN[name]), len(table))
+            if name in _ORIGIN
+            else table[name]
+            for name in schema.names
+        ]
+        return pa.table(arrays, schema=schema)

@@ -1,0 +1,267 @@
+"""One way to read a run, for programs and for every command."""
+
+import math
+import os
+import re
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from torchrl_obs.guard import log
+from torchrl_obs.recording.layout import RecordingError, Stream, segment_paths
+from torchrl_obs.recording.metric_frames import WALL_TIME, Series, concatenate
+from torchrl_obs.recording.state import Status
+from torchrl_obs.run.attempts import Attempt, WriterFiles, load_attempts
+from torchrl_obs.run.merge import one_per_step, to_table
+from torchrl_obs.run.parts import Part, schema_of
+from torchrl_obs.run.segments import EVERY_STEP, MetricSegment, RecordSegment, StepRange
+from torchrl_obs.signals import signal_sources
+from torchrl_obs.text import printable
+
+Steps = int | tuple[int | None, int | None] | None
+
+
+class Run:
+    """A recording, as Arrow tables.
+
+    Each call sees what has been written by then, and reads only what it has not read before and
+    was asked for. ``steps`` is one step, or ``(first, last)`` with both included and ``None`` for
+    an open end. Damage is skipped, logged as a warning, and listed in ``problems``.
+
+    Args:
+        path: A run directory, in which each attempt replaces older ones from its first step on.
+            ``"RUN@N"`` gives the Nth attempt whole, and nothing else.
+
+    Raises:
+        RecordingError: There is no such run or attempt, or its format is newer than this release.
+
+    Examples:
+        >>> import tempfile
+        >>> from torchrl_obs import Recorder, Run
+        >>> run_dir = tempfile.mkdtemp()
+        >>> for steps, reward in [(range(3), 0.0), (range(2, 4), 1.0)]:
+        ...     with Recorder(run_dir) as rec:
+        ...         for step in steps:
+        ...             rec.log_step(step, reward_mean=reward)
+        >>> Run(run_dir).metrics(steps=(1, None)).to_pydict()
+        {'step': [1, 2, 3], 'reward_mean': [0.0, 1.0, 1.0]}
+        >>> Run(f"{run_dir}@1").metrics()["reward_mean"].to_pylist()
+        [0.0, 0.0, 0.0]
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.attempt: int | None = None
+        if not self.path.exists() and (match := re.fullmatch(r"(.+)@(\d+)", str(self.path))):
+            self.path, self.attempt = Path(match[1]), int(match[2])
+        self.path = self.path.absolute()
+        self.problems: list[str] = []
+        self._segments: dict[tuple[str, str], Any] = {}
+        self._lock = threading.RLock()
+        self.attempts()
+
+    @property
+    def status(self) -> Status:
+        """``running``, ``finished``, ``failed``, ``cancelled``, ``halted`` or ``lost``."""
+        attempts = self.attempts()
+        return attempts[-1].status if attempts else "lost"
+
+    @property
+    def error(self) -> str | None:
+        """Why the run ended, if it did not finish."""
+        return next((attempt.lead.state.error for attempt in reversed(self.attempts())), None)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The config of the latest attempt in view."""
+        return next((attempt.lead.info.config for attempt in reversed(self.attempts())), {})
+
+    def attempts(self) -> list[Attempt]:
+        """The attempts in view, oldest first."""
+        problems: list[str] = []
+        attempts = load_attempts(self.path, problems)
+        for problem in problems:
+            self._report(problem)
+        if self.attempt is None:
+            return attempts
+        if chosen := [attempt for attempt in attempts if attempt.number == self.attempt]:
+            return chosen
+        numbers = ", ".join(str(attempt.number) for attempt in attempts)
+        raise RecordingError(f"{self.path} has no attempt {self.attempt}. It has: {numbers}.")
+
+    def metric_names(self) -> list[str]:
+        """The name of every metric, without reading its values."""
+        with self._lock:
+            names = {
+                name: None
+                for attempt in self.attempts()
+                for writer in attempt.writers
+                for segment in self._refreshed(writer, "metrics")
+                for name in segment.names()
+            }
+        return [name for name in names if name != WALL_TIME]
+
+    def metrics(self, columns: Sequence[str] | None = None, steps: Steps = None) -> pa.Table:
+        """``step`` and a column for each metric: one row per step, in step order.
+
+        Several values at one step give their mean, in which a NaN wins. Names that end in ``_min``
+        or ``_max`` give the extreme, counters the last, and ``time/*`` the sum within a process.
+
+        Args:
+            columns: Metric names. One that was never logged is all null. ``"_wall_time"`` is the
+                Unix time of a step's last record.
+            steps: The steps to read.
+        """
+        names = None if columns is None else [n for n in _listed(columns) if n != "step"]
+        series = self._series(None if names is None else set(names or [WALL_TIME]), _range(steps))
+        if names is None:
+            return to_table(series).select(["step", *(n for n in series if n != WALL_TIME)])
+        nothing = Series(np.empty(0, np.int64), np.empty(0))
+        return to_table(dict.fromkeys(names, nothing) | series).select(["step", *names])
+
+    def signals(self, steps: Steps = None) -> pa.Table:
+        """The metrics that stand for ``reward_mean``, ``kl`` and so on, under those names."""
+        sources = signal_sources(set(self.metric_names()))
+        return self.metrics(list(sources.values()), steps).rename_columns(["step", *sources])
+
+    def samples(self, columns: Sequence[str] | None = None, steps: Steps = None) -> pa.Table:
+        """A row per rollout, in step order. ``text_left_out`` marks those with only numbers."""
+        return self._table("samples", columns, steps, ["step"])
+
+    def events(self, columns: Sequence[str] | None = None, steps: Steps = None) -> pa.Table:
+        """A row per event, in step order. Those from before the first step have none."""
+        return self._table("events", columns, steps, ["step", "time"])
+
+    def phases(self, columns: Sequence[str] | None = None, steps: Steps = None) -> pa.Table:
+        """A row per span, in step order, with its start, length, parent and writer."""
+        return self._table("phases", columns, steps, ["step", "start"])
+
+    def parts(self, stream: Stream, steps: Steps = None) -> list[Part]:
+        """``"samples"``, ``"events"`` or ``"phases"`` in pieces, for a run too large for memory.
+
+        ``part.read(columns)`` gives each piece's table. Pieces come in the order of writing.
+        """
+        asked = _range(steps)
+        by_attempt: list[list[Part]] = []
+        replaced: list[int] = []
+        with self._lock:
+            for attempt, hidden_from in self._newest_first():
+                parts = self._parts(stream, attempt, attempt.writers, asked, hidden_from, replaced)
+                by_attempt.append(parts)
+                if stream == "samples" and attempt.number > 1 and attempt.lead.is_main:
+                    early = StepRange(asked.low, min(asked.high, attempt.replaces_from - 1))
+                    for part in self._parts(
+                        stream, attempt, [attempt.lead], early, hidden_from, []
+                    ):
+                        replaced = replaced + part.read([])["step"].unique().to_pylist()
+        return [part for parts in reversed(by_attempt) for part in parts]
+
+    def _parts(
+        self,
+        stream: Stream,
+        attempt: Attempt,
+        writers: list[WriterFiles],
+        asked: StepRange,
+        hidden_from: float,
+        replaced: list[int],
+    ) -> list[Part]:
+        parts = []
+        for writer in writers:
+            origin: dict[str, int | str] = {
+                "attempt": attempt.number,
+                "rank": writer.info.rank,
+                "writer": writer.folder.name,
+            }
+            for segment in self._refreshed(writer, stream):
+                for read in segment.parts(StepRange(asked.low, min(asked.high, hidden_from - 1))):
+                    parts.append(Part(stream, read, origin, asked, hidden_from, replaced))
+        return parts
+
+    def _table(
+        self, stream: Stream, columns: Sequence[str] | None, steps: Steps, order: list[str]
+    ) -> pa.Table:
+        columns = None if columns is None else _listed(columns)
+        schema = schema_of(stream, columns)
+        tables = [part.read(columns) for part in self.parts(stream, steps)]
+        table = pa.concat_tables([schema.empty_table(), *tables])
+        keys = [(name, "ascending", "at_start") for name in order if name in schema.names]
+        return table.sort_by(keys)
+
+    def _series(self, names: set[str] | None, asked: StepRange) -> dict[str, Series]:
+        """Each metric with one value per step. A later attempt's values replace earlier ones."""
+        found: defaultdict[str, list[Series]] = defaultdict(list)
+        overriding: defaultdict[str, list[np.ndarray]] = defaultdict(list)
+        with self._lock:
+            for attempt, hidden_from in self._newest_first():
+                visible = StepRange(asked.low, min(asked.high, hidden_from - 1))
+                by_writer = [self._read(writer, names, visible) for writer in attempt.writers]
+                for logged in reversed(by_writer):
+                    for name, series in logged.items():
+                        if len((series := _within(series, visible, overriding[name])).steps):
+                            found[name].insert(0, series)
+                for name, series in by_writer[0].items() if attempt.lead.is_main else ():
+                    overriding[name].append(series.steps[series.steps < attempt.replaces_from])
+        return {name: one_per_step(name, found.pop(name)) for name in list(found)}
+
+    def _read(
+        self, writer: WriterFiles, names: set[str] | None, steps: StepRange
+    ) -> dict[str, Series]:
+        pieces = defaultdict(list)
+        for segment in self._refreshed(writer, "metrics"):
+            for name, series in segment.read(names, steps).items():
+                pieces[name].append(series)
+        return {name: concatenate(parts) for name, parts in pieces.items()}
+
+    def _newest_first(self) -> Iterator[tuple[Attempt, float]]:
+        """Each attempt, with the step from which later ones hide it."""
+        hidden_from = math.inf
+        for attempt in reversed(self.attempts()):
+            yield attempt, hidden_from
+            hidden_from = min(hidden_from, attempt.replaces_from)
+
+    def _refreshed(self, writer: WriterFiles, stream: Stream) -> Iterator[Any]:
+        paths = segment_paths(writer.folder, stream)
+        if paths and not paths[-1].stem.endswith(f"{len(paths) - 1:08d}"):
+            self._report(f"Some files of {stream} are missing from {writer.folder}.")
+        for path in paths:
+            key = writer.info.id, path.name
+            if key not in self._segments:
+                self._segments[key] = (
+                    MetricSegment(path, self._report)
+                    if stream == "metrics"
+                    else RecordSegment(path, stream, self._report)
+                )
+            self._segments[key].refresh(may_grow=writer.status == "running" and path == paths[-1])
+            yield self._segments[key]
+
+    def _report(self, problem: str) -> None:
+        if problem not in self.problems:
+            self.problems.append(problem)
+            log.warning("torchrl_obs: %s", printable(problem))
+
+
+def _listed(columns: Sequence[str]) -> list[str]:
+    return [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))
+
+
+def _range(steps: Steps) -> StepRange:
+    if steps is None:
+        return EVERY_STEP
+    if not isinstance(steps, tuple):
+        return StepRange(int(steps), int(steps))
+    low, high = steps
+    return StepRange(0 if low is None else low, math.inf if high is None else high)
+
+
+def _within(series: Series, steps: StepRange, except_at: list[np.ndarray]) -> Series:
+    if steps == EVERY_STEP and not except_at:
+        return series
+    kept = (series.steps >= steps.low) & (series.steps <= steps.high)
+    if except_at:
+        kept &= ~np.isin(series.steps, np.concatenate(except_at))
+    return Series(series.steps[kept], series.values[kept])

@@ -1,0 +1,99 @@
+"""Find rollouts in a run of any size, one part at a time."""
+
+from collections.abc import Iterable
+from functools import reduce
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from torchrl_obs.recording.records import TEXT_COLUMNS, Turn
+from torchrl_obs.run.parts import Part, schema_of
+
+SortKey = Literal["step", "advantage", "reward", "length"]
+_COLUMNS = {"reward": "reward_total", "length": "completion_len"}
+
+
+class Found(NamedTuple):
+    """The result of a search.
+
+    Attributes:
+        rows: The first rollouts in the order asked for.
+        matched: How many rollouts matched.
+        searched: How many there were.
+        without_text: How many of those have only their numbers.
+    """
+
+    rows: pa.Table
+    matched: int
+    searched: int
+    without_text: int
+
+
+def find_samples(
+    parts: Iterable[Part],
+    limit: int,
+    sort: SortKey = "step",
+    ascending: bool = False,
+    text: str | None = None,
+    near: int | None = None,
+) -> Found:
+    """The top ``limit`` rollouts. Among equals those with text come first, and NaN comes last.
+
+    Args:
+        parts: From ``Run.parts("samples")``.
+        limit: How many to return.
+        sort: What to rank by, highest first.
+        ascending: Lowest first.
+        text: Keep only rollouts whose text holds this, in any letter case.
+        near: When ranking by step, put the steps nearest to this one first.
+    """
+    column = _COLUMNS.get(sort, sort)
+    columns = [column, "text_left_out", *(TEXT_COLUMNS if text else ())]
+    seen: list[Part] = []
+    # A column per candidate: its rank, whether it lacks text, its part and its row there.
+    best = np.empty((4, 0))
+    matched = searched = without_text = 0
+    for part in parts:
+        table = part.read(columns)
+        rank = table[column].cast(pa.float64(), safe=False).to_numpy()
+        if sort == "step" and near is not None:
+            rank = -np.abs(rank - near)
+        left_out = table["text_left_out"].to_numpy()
+        rows = np.flatnonzero(_holds(table, text)) if text else np.arange(len(table))
+        searched, without_text = searched + len(table), without_text + int(left_out.sum())
+        matched += len(rows)
+        rank = rank[rows] if ascending else -rank[rows]
+        best = np.hstack([best, [rank, left_out[rows], np.full(len(rows), len(seen)), rows]])
+        seen.append(part)
+        if best.shape[1] > 2 * limit:
+            best = _top(best, limit)
+    return Found(_fetch(seen, *_top(best, limit)[2:].astype(int)), matched, searched, without_text)
+
+
+def _top(candidates: np.ndarray, limit: int) -> np.ndarray:
+    return candidates[:, np.lexsort(candidates[1::-1])[:limit]]
+
+
+def _fetch(parts: list[Part], part_of: np.ndarray, row_of: np.ndarray) -> pa.Table:
+    tables, positions = [schema_of("samples").empty_table()], []
+    for index in np.unique(part_of):
+        wanted = np.flatnonzero(part_of == index)
+        if len(table := parts[index].read()):  # Empty if its text is damaged, which is reported.
+            tables.append(table.take(row_of[wanted]))
+            positions += wanted.tolist()
+    return pa.concat_tables(tables).take(np.argsort(positions))
+
+
+def _holds(table: pa.Table, text: str) -> np.ndarray:
+    def matches(strings: Iterable[pa.Array]) -> np.ndarray:
+        found = (pc.match_substring(column, text, ignore_case=True) for column in strings)
+        return reduce(np.logical_or, (np.asarray(pc.fill_null(hit, False)) for hit in found))
+
+    holds = np.array(matches(table[name] for name in TEXT_COLUMNS[:-1]))
+    turns = table["turns"].combine_chunks()
+    messages = pc.list_flatten(turns)
+    in_message = matches(messages.field(name) for name in Turn.__struct_fields__ if name != "role")
+    holds[pc.list_parent_indices(turns).to_numpy()[in_message]] = True
+    return holds
