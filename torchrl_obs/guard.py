@@ -1,7 +1,7 @@
 """The one place where a logging failure becomes a warning."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from torchrl_obs.text import printable, shorten
@@ -20,12 +20,11 @@ class Guard:
 
     Args:
         strict: Raise failures instead.
-        reported: Sites that someone else reports.
     """
 
-    def __init__(self, strict: bool = False, reported: Iterable[str] = ()) -> None:
+    def __init__(self, strict: bool = False) -> None:
         self._strict = strict
-        self._reported = set(reported)
+        self._reported: set[str] = set()
 
     @contextmanager
     def __call__(self, key: str, cure: str = "", *, site: str | None = None) -> Iterator[None]:
@@ -45,10 +44,35 @@ class Guard:
             cause = shorten(str(error), _MAX_CAUSE_LENGTH)
             if not isinstance(error, MetricError):
                 cause = f"{type(error).__name__}: {cause.rstrip('.')}. {cure}"
-            self.warn(site or key, f"Could not log {key}. {cause}")
+            self.fail(site or key, f"Could not log {key}. {cause}")
+
+    def fail(self, site: str, message: str) -> None:
+        """Report a failure that is already put into words."""
+        if self._strict:
+            raise MetricError(message)
+        self.warn(site, message)
 
     def warn(self, site: str, message: str) -> None:
         """Report a site once. Called directly, it is for what is no failure even when strict."""
         if site not in self._reported:
             self._reported.add(site)
             log.warning("torchrl_obs: %s (Shown once.)", printable(message).strip())
+
+
+class DeferredGuard(Guard):
+    """Holds its reports, for work that is done before anyone has asked for its result."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._held: dict[str, tuple[bool, str]] = {}
+
+    def fail(self, site: str, message: str) -> None:
+        self._held.setdefault(site, (True, message))
+
+    def warn(self, site: str, message: str) -> None:
+        self._held.setdefault(site, (False, message))
+
+    def hand_over(self, guard: Guard) -> None:
+        while self._held:
+            site, (failed, message) = self._held.popitem()
+            (guard.fail if failed else guard.warn)(site, message)

@@ -172,7 +172,7 @@ def test_trackio(tmp_path):
 def test_wandb_gets_histograms_rollouts_and_a_config_without_secrets(tmp_path):
     logger = wandb_logger(tmp_path)
     config = {"lr": 0.5, "hf_token": "hunter2"}
-    obs = PostTrainingLogger(logger, config=config, total_steps=9, strict=True)
+    obs = PostTrainingLogger(logger, config=config, strict=True)
     obs.log_rollouts(rollouts_with_text("worst", "middle", HOSTILE), step=3)
     logger.close()
 
@@ -184,7 +184,7 @@ def test_wandb_gets_histograms_rollouts_and_a_config_without_secrets(tmp_path):
     assert table["data"][0][2].startswith("</pre><script>x</script><think>\\x1b[31m")
     assert table["data"][2] == [3, "Say it", "worst", 0, -1, 1]
     updates = {u.key: u.value_json for r in wandb_records(tmp_path) for u in r.config.update}
-    assert (updates["lr"], updates["total_steps"]) == ("0.5", "9")
+    assert updates["lr"] == "0.5"
     assert "hunter2" not in str(updates)
 
 
@@ -193,6 +193,7 @@ def test_logging_to_a_finished_wandb_run_gives_one_warning(tmp_path, warned):
     with PostTrainingLogger(logger) as obs:
         logger.experiment.finish()
         assert [obs.log_metrics({"a": n}) for n in (1, 2)] == [{"a": 1}, {"a": 2}]
+        obs.log_rollouts(rollouts_with_text("a"))
     [warning] = warned()
     assert "finished" in warning
 
@@ -253,3 +254,12 @@ def test_text_can_be_turned_off():
     spy = Spy()
     PostTrainingLogger(spy, shown_rollouts=0, strict=True).log_rollouts(rollouts_with_text("hi"))
     assert spy.texts == []
+
+
+@pytest.mark.parametrize("method", ["log_metrics", "log_scalar"])
+@pytest.mark.parametrize("logger_class", [TensorboardLogger, CSVLogger])
+def test_a_subclass_sees_its_scalars(logger_class, method, tmp_path):
+    seen = []
+    subclass = type("Mine", (logger_class,), {method: lambda _, *args, step: seen.append(step)})
+    PostTrainingLogger(subclass("run", str(tmp_path)), strict=True).log_metrics({"a": 1}, step=3)
+    assert seen == [3]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from batches import FLAT_LAYOUTS, TIME_LAYOUTS, Turn, padded, ragged, with_rewards
-from tensordict import NonTensorData, TensorDict, lazy_stack
+from tensordict import NonTensorData, TensorDict, lazy_stack, pad_sequence
 
 from torchrl_obs import PostTrainingLogger
 
@@ -223,3 +223,47 @@ def test_columns_of_unequal_length_are_refused(warned):
     assert "rollout/advantage_mean" not in metrics
     [warning] = warned()
     assert "4 rows" in warning
+
+
+def test_ragged_rows_that_were_padded_later_have_no_length(warned):
+    rows = ragged([Turn(length=2, prompt_length=4), Turn(length=4)]).select("tokens", "masks")
+    batch = pad_sequence(rows.unbind(0)).set(("next", "reward"), torch.ones(2))
+    assert "batch/seq_length_mean" not in batch_metrics(batch)
+    assert len(warned()) == 1
+
+
+def test_padding_stays_padding_when_a_dense_batch_is_stacked_lazily():
+    dense = padded([Turn(length=2), Turn(length=4)], mask=None)
+    assert "batch/seq_length_mean" not in batch_metrics(lazy_stack(dense.unbind(0)))
+
+
+def test_rows_of_mixed_types():
+    batch = {"next": {"reward": [torch.tensor([0, 0, 0]), torch.tensor([0, 0.5])]}}
+    assert batch_metrics(batch)["batch/reward_mean"] == 0.25
+
+
+def test_a_tensordict_of_columns_needs_no_batch_size():
+    batch = TensorDict({("next", "reward"): torch.tensor([0.0, 0, 0, 1])})
+    assert batch_metrics(batch)["batch/reward_mean"] == 0.25
+
+
+def test_fresh_turns_in_a_flat_batch_are_pointed_out(warned):
+    turns = ragged([Turn(1.0, done=False), Turn(1.0)])
+    obs = PostTrainingLogger(strict=True)
+    assert obs.log_rollouts([turns])["rollout/reward_mean"] == 2
+    assert warned() == []
+    assert obs.log_rollouts(turns)["rollout/reward_mean"] == 1
+    [warning] = warned()
+    assert "[batch]" in warning
+
+
+@pytest.mark.parametrize("column", [[None, 0.5], np.float32([0.25, 0.75])])
+def test_a_component_in_any_form(column):
+    metrics = batch_metrics({"next": {"reward": [0, 0], "reward_think": column}})
+    assert metrics["batch/reward/think_mean"] == 0.5
+
+
+def test_a_done_for_each_token():
+    done = torch.tensor([[[False, False], [False, True]]])
+    batch = TensorDict({"next": {"reward": torch.ones(1, 2), "done": done}}, [1, 2])
+    assert batch_metrics(batch)["batch/reward_mean"] == 2

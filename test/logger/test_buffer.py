@@ -17,6 +17,7 @@ from torchrl.data import (
     ReplayBuffer,
     TensorDictMaxValueWriter,
 )
+from torchrl.envs import RewardScaling
 from torchrl.objectives.llm import MCAdvantage
 
 from torchrl_obs import PostTrainingLogger, TrackedReplayBuffer
@@ -74,9 +75,9 @@ def test_rates_per_write(buffer_class):
 class CountsReads(LazyStackStorage):
     reads = 0
 
-    def _get_item(self, index):
-        self.reads += 1
-        return super()._get_item(index)
+    def _get_list(self, index):
+        self.reads += len(index)
+        return super()._get_list(index)
 
     def _get_slice(self, index):
         self.reads += len(self)
@@ -245,6 +246,7 @@ def test_a_buffer_with_keys_of_its_own():
     buffer.set_keys(reward="score")
     buffer.extend(with_rewards([0.0, 0.0], score=[1.0, 2.0]))
     assert buffer_metrics(buffer)["reward_mean"] == buffer.stats()["reward_mean"] == 1.5
+    assert buffer_metrics(buffer, PostTrainingLogger(reward_reduction="sum"))["reward_mean"] == 1.5
 
 
 @both_buffers
@@ -264,3 +266,46 @@ def test_an_unreadable_row_does_not_fail_its_write(warned):
     assert len(buffer) == 1
     [warning] = warned()
     assert "buffer/reward" in warning
+
+
+@both_buffers
+def test_no_transform_runs_for_the_statistics(buffer_class):
+    doubling = RewardScaling(0.0, 2.0, in_keys=[("next", "reward")])
+    buffer = buffer_class(storage=LazyStackStorage(4), transform=doubling)
+    buffer.extend(ragged([Turn(1.0)]))
+    assert [buffer_metrics(buffer)["reward_mean"] for _ in range(3)] == [1, 1, 1]
+
+
+@both_buffers
+def test_trajectories_of_unequal_length(buffer_class):
+    buffer = buffer_class(storage=LazyStackStorage(4))
+    buffer.extend([ragged([Turn(1.0, done=False)] * n + [Turn(1.0)]) for n in (1, 2)])
+    metrics = PostTrainingLogger(strict=True).log_collection_step(buffer[:], replay_buffer=buffer)
+    assert metrics["buffer/reward_mean"] == metrics["batch/reward_mean"] == 2.5
+
+
+def test_a_buffer_that_shows_only_stats_and_items_is_scanned():
+    class Remote:
+        def stats(self):
+            return {"size": 2}
+
+        def __getitem__(self, index):
+            return with_rewards([1.0, 2.0])[index]
+
+    assert buffer_metrics(Remote()) == {"size": 2, "reward_mean": 1.5}
+
+
+def test_rows_written_before_the_logger_brought_its_keys_give_no_warning(warned):
+    buffer = TrackedReplayBuffer(storage=LazyTensorStorage(4))
+    buffer.extend(padded([Turn(length=1), Turn(length=3)]).rename_key_("masks", "mine"))
+    obs = PostTrainingLogger()
+    obs.set_keys(attention_mask=("mine", "all_attention_mask"))
+    assert buffer_metrics(buffer, obs)["seq_length_mean"] == 2
+    assert warned() == []
+
+
+def test_a_strict_logger_raises_what_went_wrong_at_a_write():
+    buffer = TrackedReplayBuffer(storage=LazyStackStorage(4))
+    buffer.extend(with_rewards(["high"]))
+    with pytest.raises(ValueError, match="buffer/reward"):
+        buffer_metrics(buffer)

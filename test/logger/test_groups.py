@@ -94,3 +94,17 @@ def test_the_task_reward_decides_the_groups():
 def test_a_kl_penalty_that_was_not_added_to_the_reward_is_harmless():
     batch = with_rewards([1, 1], group_id=[0, 0]).set(("next", "kl_penalty"), torch.ones(2, 5))
     assert rollout_metrics(batch)[ZERO_VARIANCE] == 1
+
+
+def test_a_reward_with_its_penalty_beside_it_counts_as_shaped(warned):
+    batch = with_rewards([0.99, 0.98], group_id=[0, 0]).set(("next", "kl_penalty"), torch.ones(2))
+    assert ZERO_VARIANCE not in PostTrainingLogger().log_rollouts(batch)
+    assert len(warned()) == 1
+
+
+def test_a_row_drawn_twice_makes_no_group():
+    group = ragged([Turn(0.0), Turn(1.0)])
+    by_index = with_rewards([0, 0], group_id=[0, 0], index=[5, 5])
+    for batch in (group[[0, 0]], by_index):
+        metrics = PostTrainingLogger(group_size=2, strict=True).log_collection_step(batch)
+        assert "batch/zero_variance_group_frac" not in metrics

@@ -8,7 +8,7 @@ from batches import Spy
 from tensordict import TensorDict
 from tensordict.nn import TensorDictModule
 from torchrl.data import LazyStackStorage
-from torchrl.envs.llm.transforms import KLRewardTransform
+from torchrl.envs.llm.transforms import KLRewardTransform, RetrieveKL
 from torchrl.objectives import LossModule, llm
 
 from torchrl_obs import PostTrainingLogger, TrackedReplayBuffer
@@ -141,3 +141,27 @@ def test_real_loss_outputs_are_logged_whole(chat, name):
     assert len(expected) == field_count
     expected |= {"training/gradient_steps": 1, "training/optim_steps": 1}
     assert PostTrainingLogger(strict=True).log_training_step(output, 1) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("pad_output", [False, True])
+def test_a_reward_that_was_shaped_over_a_history_tokenized_again(chat, pad_output):
+    batch = next(iter(chat.collector(flatten_data=True)))
+    task_reward = batch["next", "reward"].mean().item()
+    scorers = [
+        chat.wrapper(generate=False, pad_output=pad_output, log_probs_key=key)
+        for key in ("log_probs", "ref_log_probs")
+    ]
+    with torch.no_grad():
+        batch["next"] = RetrieveKL(*scorers, tokenizer=chat.tokenizer)._step(batch, batch["next"])
+    assert any(len(row["next", "reward"]) != len(row["tokens", "full"]) for row in batch.unbind(0))
+    metrics = PostTrainingLogger(strict=True).log_collection_step(batch)
+    # Both scorers are one model, so the penalty is zero.
+    assert metrics["batch/reward_mean"] == pytest.approx(task_reward)
+
+
+@pytest.mark.parametrize("convert", ["clone", "to_tensordict", "to_dict"])
+def test_the_history_is_shown_in_any_container(chat, convert):
+    rows = next(iter(chat.collector(flatten_data=True))).unbind(0)
+    spy = Spy()
+    PostTrainingLogger(spy, strict=True).log_rollouts([getattr(row, convert)() for row in rows[:4]])
+    assert "user: a\n--- response ---" in spy.texts[0][1]

@@ -104,3 +104,11 @@ def test_records_arrive_again_after_a_disk_error(tmp_path, warned):
     assert tensorboard_curves(tmp_path / "run")["a"][-2:] == [(1, 1), (2, 2)]
     [warning] = warned()
     assert "No such file" in warning
+
+
+def test_a_later_resume_brings_back_nothing_that_was_purged(tmp_path):
+    attempt(tmp_path, 0, lambda obs: [obs.log_metrics({"old": 1}, step) for step in range(1, 9)])
+    attempt(tmp_path, 3, lambda obs: obs.log_metrics({"new": 1}, 6))
+    attempt(tmp_path, 6, lambda obs: obs.log_metrics({"new": 1}, 7))
+    curves = tensorboard_curves(tmp_path / "run")
+    assert curves == {"old": [(1, 1), (2, 1), (3, 1)], "new": [(6, 1), (7, 1)]}

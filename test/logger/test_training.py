@@ -189,3 +189,43 @@ def test_log_metrics_returns_python_numbers():
     metrics = PostTrainingLogger(strict=True).log_metrics(values)
     assert metrics == {"a": 3, "b": 3, "c": 1, "e/f": 1}
     assert {type(value) for value in metrics.values()} <= {int, float}
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [torch.tensor([[[1], [0]], [[1], [1]]]), [torch.tensor([1, 0]), torch.tensor([1, 1])]],
+)
+def test_a_mask_in_any_form(mask):
+    loss = {
+        "loss": torch.tensor([[2.0, 99.0], [4.0, 6.0]]),
+        "per_rollout": torch.tensor([1.0, 3.0]),
+    }
+    assert loss_fields(loss, mask=mask) == {"loss": 4, "per_rollout": 2}
+
+
+def test_a_mask_that_does_not_fit_costs_only_the_per_token_fields(warned):
+    loss = {"loss": torch.ones(2, 3, 1), "ESS": torch.tensor(1.0)}
+    metrics = PostTrainingLogger().log_training_step(loss, 1, mask=torch.ones(2, 2))
+    assert ("training/loss" in metrics, metrics["training/ESS"]) == (False, 1)
+    [warning] = warned()
+    assert "training/loss. mask has 4 values" in warning
+
+
+def test_a_lazily_stacked_loss_with_text_and_uneven_fields():
+    rows = [TensorDict(a=1.0, name="x", kl={"ref": 1.0}), TensorDict(a=3.0, name="y", rare=5.0)]
+    assert loss_fields(lazy_stack(rows)) == {"a": 2, "kl/ref": 1, "rare": 5}
+
+
+def test_a_norm_inside_the_loss_also_waits_for_the_optimizer():
+    assert loss_fields({"loss": 1, "grad_norm": 0}, gradient_accumulation_steps=2) == {"loss": 1}
+
+
+def test_a_start_time_from_another_clock_is_reported(warned):
+    assert PostTrainingLogger(start_time=12.5).log_collection_step(None, step=5) == {}
+    [warning] = warned()
+    assert "time.time()" in warning
+
+
+def test_a_resumed_run_guesses_no_optimizer_steps(clock):
+    obs = PostTrainingLogger(start_time=clock.now - 1, start_step=6)
+    assert set(obs.log_collection_step(None)) == {"throughput/gradient_steps_per_second"}

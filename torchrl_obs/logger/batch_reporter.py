@@ -1,6 +1,7 @@
-"""Everything that one batch gives: statistics, histograms and text."""
+"""Everything that one batch gives: statistics, histograms, text and records."""
 
 import dataclasses
+import functools
 import math
 import time
 from typing import Any
@@ -10,8 +11,9 @@ import numpy as np
 from torchrl_obs.guard import Guard, MetricError
 from torchrl_obs.logger.backends import Backends
 from torchrl_obs.logger.batch.groups import group_statistics, whole_groups
+from torchrl_obs.logger.batch.records import rollout_records
 from torchrl_obs.logger.batch.rollouts import Reading, Rollouts
-from torchrl_obs.logger.batch.samples import pick_samples
+from torchrl_obs.logger.batch.samples import pick_samples, rollout_text
 from torchrl_obs.logger.batch.statistics import QUANTITIES, finite, rollout_statistics
 from torchrl_obs.logger.tensors import Metrics
 
@@ -31,6 +33,7 @@ class BatchReporter:
     group_size: int | None
     success_threshold: float | None
     shown_rollouts: int
+    _groups_seen: int = 0
     _saw_fresh: bool = False
     _text_step: float = -math.inf
     _text_time: float = -math.inf
@@ -52,8 +55,13 @@ class BatchReporter:
             if len(rollouts):
                 self._check_keys(rollouts, prefix)
                 lost = f"{prefix}/zero_variance_group_frac and the other group statistics"
+                groups = []
                 with self.guard(lost, "Check the batch's group ids and prompts.", site="groups"):
-                    metrics |= self._group_metrics(rollouts, fresh)
+                    groups = self._whole_groups(rollouts, fresh)
+                    metrics |= group_statistics(rollouts, groups, self.success_threshold)
+                if fresh:
+                    self._check_flat_turns(rollouts)
+                    self._record(rollouts, groups, step)
                 if self.backends:
                     self._send_histograms(rollouts, prefix, step)
                     self._send_text(rollouts, prefix, step, fresh)
@@ -75,7 +83,7 @@ class BatchReporter:
                 with self.guard(f"the {prefix}/* metrics that need {name}", site=name):
                     raise MetricError(f"The batch has no {key}. Correct set_keys({name}=...).")
 
-    def _group_metrics(self, rollouts: Rollouts, fresh: bool) -> Metrics:
+    def _whole_groups(self, rollouts: Rollouts, fresh: bool) -> list[list[int]]:
         groups = whole_groups(rollouts, self.group_size, sampled=not fresh)
         if fresh and not groups and (self.group_size or self.success_threshold is not None):
             self.guard.warn(
@@ -84,7 +92,31 @@ class BatchReporter:
                 "The rollouts hold no whole group. Check group_size, and give each rollout a "
                 f"{rollouts.keys.group_id} or a prompt.",
             )
-        return group_statistics(rollouts, groups, self.success_threshold)
+        return groups
+
+    def _check_flat_turns(self, rollouts: Rollouts) -> None:
+        batch = rollouts.batch
+        if batch.turns_per_sequence is None and {0, 1} <= set(
+            batch.labels(rollouts.keys.done) or ()
+        ):
+            self.guard.warn(
+                "flat turns",
+                "rollout/* counts each row of a flat batch as a rollout, but some are not done. "
+                "If the rows are turns in order, pass [batch] or batch.unsqueeze(0).",
+            )
+
+    def _record(self, rollouts: Rollouts, groups: list[list[int]], step: int) -> None:
+        if not self.backends.recorders:
+            return
+        with self.guard("the rollouts to the recording", "Check the batch's ids and prompts."):
+            ids = {i: f"{step}.{self._groups_seen + n}" for n, g in enumerate(groups) for i in g}
+            self._groups_seen += len(groups)
+            records = rollout_records(rollouts, ids, self.max_new_tokens)
+            keys = rollouts.keys.history, rollouts.keys.response_text, rollouts.keys.prompt_text
+            has_text = any(key in rollouts.batch for key in keys)
+            text = functools.partial(rollout_text, rollouts) if has_text else None
+            for recorder in self.backends.recorders:
+                recorder.log_samples(step, records, load_text=text)
 
     def _send_histograms(self, rollouts: Rollouts, prefix: str, step: int) -> None:
         for quantity in ("reward", "advantage"):

@@ -3,6 +3,8 @@
 from typing import Any
 
 import numpy as np
+import torch
+from torchrl.data import ListStorage, ReplayBuffer
 
 from torchrl_obs.guard import Guard
 from torchrl_obs.logger.batch.layout import is_batch
@@ -20,6 +22,19 @@ _MEANS = {
 _QUANTITIES = [name for name in _MEANS if name != "seq_length"]
 _OLDEST_VERSION = -1
 TOTALS_PER_SLOT = 2 * len(_MEANS) + 1
+
+
+def filled_slots(storage: Any) -> range:
+    size = len(storage)
+    # A storage with a time axis counts turns, and its slots are whole sequences.
+    return range(storage.shape[0] if size and storage.ndim > 1 else size)
+
+
+def stored_items(storage: Any, slots: Any) -> Any:
+    """What these slots hold. No transform runs, as one may change rows or draw random numbers."""
+    if isinstance(storage, ListStorage):
+        return ListStorage.get(storage, np.asarray(slots).tolist())  # Without stacking them.
+    return storage.get(torch.as_tensor(slots))
 
 
 def slot_totals(items: Any, slots: int, reading: Reading, guard: Guard) -> Floats:
@@ -71,7 +86,7 @@ def buffer_metrics(
     """``buffer/{size,write_count,utilization,staleness_mean,staleness_max}`` and the means."""
     # Tracked statistics count only if they were read with the logger's keys.
     if adapts := hasattr(type(buffer), "track_with"):
-        buffer.track_with(reading)
+        buffer.track_with(reading, guard)
     comparable = adapts or reading == Reading()
     stats = buffer.stats()
     counters = [key for key in ("size", "write_count", "utilization") if key in stats]
@@ -82,13 +97,18 @@ def buffer_metrics(
         contents = stats
     elif stats.get("size") and hasattr(buffer, "__getitem__"):
         with guard("buffer/*_mean", "Use a TrackedReplayBuffer, which needs no scan."):
-            items = buffer[:]
-            if is_batch(items):
-                slots = stats["size"] if isinstance(items, dict) else len(items)
-                contents = content_statistics(slot_totals(items, slots, reading, guard))
+            contents = content_statistics(_scan(buffer, stats["size"], reading, guard))
     metrics |= {key: contents[key] for key in _MEANS.values() if key in contents}
     mean_version = metrics.pop("policy_version_mean", None)
     if policy_version is not None and mean_version is not None:
         metrics["staleness_mean"] = policy_version - mean_version
         metrics["staleness_max"] = policy_version - contents["policy_version_min"]
     return metrics
+
+
+def _scan(buffer: Any, size: int, reading: Reading, guard: Guard) -> Floats:
+    if isinstance(buffer, ReplayBuffer) and buffer.service_backend == "direct":
+        slots = filled_slots(buffer.storage)
+        return slot_totals(stored_items(buffer.storage, slots), len(slots), reading, guard)
+    items = buffer[:]
+    return slot_totals(items, size if isinstance(items, dict) else len(items), reading, guard)

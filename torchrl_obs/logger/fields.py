@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from tensordict import LazyStackedTensorDict, is_tensor_collection, is_tensorclass
+from tensordict import LazyStackedTensorDict, is_tensor_collection, is_tensorclass, lazy_stack
 from tensordict.utils import is_non_tensor
 
 from torchrl_obs.guard import Guard, MetricError
+from torchrl_obs.logger.batch.column import per_token, require_alike
 from torchrl_obs.logger.tensors import Metrics, as_tensor, to_host
 from torchrl_obs.text import printable
 
@@ -22,7 +23,6 @@ _CURE = "Pass a number or a real-valued tensor."
 def loss_metrics(loss: Any, mask: Any, guard: Guard) -> Metrics:
     """``training/<field>`` for each numeric field, or ``training/loss`` for a bare value."""
     fields = {"loss": loss} if fields_of(loss) is None else loss
-    mask = None if mask is None else as_tensor(mask)
     metrics = numeric_fields(fields, "training/", guard, mask=mask, skip_others=True)
     if (
         not metrics
@@ -41,7 +41,7 @@ def numeric_fields(
     prefix: str,
     guard: Guard,
     *,
-    mask: torch.Tensor | None = None,
+    mask: Any = None,
     skip_others: bool = False,
 ) -> Metrics:
     """One number for each numeric field of ``source``. Nested names join with ``/``.
@@ -50,7 +50,7 @@ def numeric_fields(
         source: Anything with fields.
         prefix: Goes before each name.
         guard: A field that fails costs only itself.
-        mask: Tensors whose shape starts with this one's are averaged where it is true.
+        mask: Fields that are per token are averaged where it is true.
         skip_others: Pass over fields that are not numbers, instead of reporting them.
     """
     metrics: Metrics = {}
@@ -84,16 +84,20 @@ def _is_numeric_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
 
 
-def _total_and_count(tensor: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
+def _total_and_count(tensor: torch.Tensor, mask: Any) -> torch.Tensor:
     if tensor.is_meta:
         raise MetricError("It is a meta tensor, which holds no value. Pass a real one.")
+    if mask is not None and (values := per_token(tensor)):
+        is_per_token = tensor.ndim > 1 and values.widths.max() > 1
+        marks = per_token(mask)
+        if is_per_token or (marks and np.array_equal(marks.widths, values.widths)):
+            counted = (
+                require_alike("mask", marks, "the field", values).whole().to(tensor.device) > 0
+            )
+            total = torch.where(counted, values.whole(), 0).sum(dtype=torch.float64)
+            return torch.stack([total, counted.sum()])
     if tensor.is_nested:
         tensor = torch.cat([row.reshape(-1) for row in tensor.unbind()])
-    elif mask is not None and tensor.shape[: mask.ndim] == mask.shape:
-        counted = mask.to(tensor.device).reshape(*mask.shape, -1) > 0
-        tensor = tensor.reshape(*mask.shape, -1)
-        total = torch.where(counted, tensor, 0).sum(dtype=torch.float64)
-        return torch.stack([total, counted.sum() * tensor.shape[-1]])
     total = tensor.sum(dtype=torch.float64)
     return torch.stack([total, torch.full_like(total, tensor.numel())])
 
@@ -106,7 +110,7 @@ def _leaves(source: Any, prefix: str, parents: tuple[int, ...]) -> Iterator[tupl
         if isinstance(value, float | int | torch.Tensor):
             yield name, value
         elif is_non_tensor(value):
-            yield name, value.data
+            yield name, value.tolist()
         elif fields_of(value) is None:
             yield name, value
         elif id(value) not in parents:
@@ -118,7 +122,8 @@ def fields_of(source: Any) -> Iterable[tuple[Any, Any]] | None:
     if is_tensorclass(source):
         source = source._tensordict
     if isinstance(source, LazyStackedTensorDict):
-        return ((key, _stacked_field(source, key)) for key in source.keys())  # noqa: SIM118
+        keys = dict.fromkeys(key for part in source.tensordicts for key, _ in part.items())
+        return ((key, _stacked_field(source, key)) for key in keys)
     if isinstance(source, Mapping) or is_tensor_collection(source):
         return source.items()  # type: ignore[no-any-return]
     if isinstance(source, tuple) and hasattr(source, "_fields"):
@@ -135,8 +140,10 @@ def fields_of(source: Any) -> Iterable[tuple[Any, Any]] | None:
 
 
 def _stacked_field(stack: LazyStackedTensorDict, key: str) -> Any:
-    # A plain get raises where the stacked tensors differ in length.
-    parts = [part.get(key) for part in stack.tensordicts]
-    if all(isinstance(part, torch.Tensor) for part in parts) and len({p.shape for p in parts}) > 1:
-        return torch.cat([part.reshape(-1) for part in parts])
-    return stack.get(key)
+    # A plain get raises where the parts differ in length, and skips what only some of them have.
+    parts = [value for part in stack.tensordicts if (value := part.get(key, None)) is not None]
+    if not all(isinstance(part, torch.Tensor) for part in parts):
+        return lazy_stack(parts) if all(map(is_tensor_collection, parts)) else None
+    if len({part.shape for part in parts}) == 1:
+        return torch.stack(parts, min(stack.stack_dim, parts[0].ndim))
+    return torch.nested.nested_tensor([p.detach().reshape(-1) for p in parts], layout=torch.jagged)

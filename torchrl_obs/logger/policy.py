@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from torchrl_obs.guard import Guard, MetricError
-from torchrl_obs.logger.batch.column import Column, chunks, last_positions
-from torchrl_obs.logger.tensors import Floats, Metrics, as_tensor, to_host
+from torchrl_obs.logger.batch.column import chunks, last_positions, per_token, require_alike
+from torchrl_obs.logger.tensors import Floats, Metrics, to_host
 
 _QUARTERS = 4
 _CURE = "Pass tensors of one shape, or lists with a tensor for each response."
@@ -28,15 +28,17 @@ def policy_metrics(
         clip_epsilon: A number or a ``(low, high)`` pair.
         guard: An argument that fails costs only the metrics that need it.
     """
-    current = _per_token(log_probs)
+    if log_probs is None:
+        raise MetricError(f"log_probs is None. {_CURE}")
+    current = per_token(log_probs)
     if current is None:
         return {}
-    counted = None if mask is None else _aligned("mask", mask, current)
+    counted = None if mask is None else require_alike("mask", per_token(mask), "log_probs", current)
     columns = {"log_probs": current}
     for name, value in others.items():
         if value is not None:
             with guard(f"the policy/* metrics that need {name}", _CURE):
-                columns[name] = _aligned(name, value, current)
+                columns[name] = require_alike(name, per_token(value), "log_probs", current)
     bounds = None
     # Clipping against the sampler would be a different number from the one asked for.
     if clip_epsilon is not None and (others["old_log_probs"] is None or "old_log_probs" in columns):
@@ -130,32 +132,3 @@ def _log_ratio_bounds(clip_epsilon: Any) -> tuple[float, float]:
     if not (low >= 0 and high >= 0):
         raise MetricError(f"clip_epsilon is {clip_epsilon}. Pass numbers that are not negative.")
     return math.log1p(-low) if low < 1 else -math.inf, math.log1p(high)
-
-
-def _per_token(value: Any) -> Column | None:
-    """A column with a row per response, or ``None`` if there are no responses."""
-    if isinstance(value, torch.Tensor) and value.is_nested:
-        value = value.unbind()
-    if isinstance(value, list | tuple) and value and np.ndim(value[0]):
-        return Column(value)
-    if value is None:
-        raise MetricError(f"log_probs is None. {_CURE}")
-    tensor = torch.atleast_2d(as_tensor(value))
-    if tensor.ndim > 2 and tensor.shape[-1] == 1:
-        tensor = tensor.squeeze(-1)
-    return Column(tensor.flatten(0, -2)) if tensor.numel() else None
-
-
-def _aligned(name: str, value: Any, log_probs: Column) -> Column:
-    column = _per_token(value)
-    if column is None or not np.array_equal(column.widths, log_probs.widths):
-        raise MetricError(
-            f"{name} has {_extent(column)}, and log_probs has {_extent(log_probs)}. {_CURE}"
-        )
-    return column
-
-
-def _extent(column: Column | None) -> str:
-    if column is None:
-        return "no values"
-    return f"{column.widths.sum()} values in {len(column.widths)} rows"

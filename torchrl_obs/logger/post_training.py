@@ -2,14 +2,15 @@
 
 import dataclasses
 import functools
+import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self, get_args
 
 import torch
 
-from torchrl_obs.arguments import one_of, optional, real_number, whole_number
+from torchrl_obs.arguments import one_of, optional, real_number, step_or_latest, whole_number
 from torchrl_obs.config import plain_config
 from torchrl_obs.guard import Guard, MetricError
 from torchrl_obs.logger.backends import Backends
@@ -22,6 +23,7 @@ from torchrl_obs.logger.legacy import LegacyKeys, legacy_metrics, warn_of_remova
 from torchrl_obs.logger.policy import policy_metrics
 from torchrl_obs.logger.tensors import Metrics
 from torchrl_obs.logger.training import GradNormSchedule, Throughput
+from torchrl_obs.recording.recorder import MAX_TEXTS_PER_STEP, Recorder
 from torchrl_obs.text import printable
 
 
@@ -38,8 +40,10 @@ class PostTrainingLogger:
             them, or ``None``.
         start_time: The ``time.time()`` at which the first interval of ``throughput/*`` starts.
             Without it, rates start at the first :meth:`log_collection_step`.
+        run_dir: Record everything here too. For :class:`Recorder`'s other options, pass one of
+            your own as a backend instead.
         start_step: The step that the run resumes from.
-        total_steps: The planned last step. It is stored with the config.
+        total_steps: The planned last step, for progress.
         config: A mapping, OmegaConf config, dataclass or namespace, which backends store with its
             secrets removed.
         max_new_tokens: The token limit of generation, for ``truncated_frac``.
@@ -48,8 +52,9 @@ class PostTrainingLogger:
         reward_reduction: ``"sum"``, ``"mean"`` or ``"last"``, for rewards that are per token. By
             default one that is zero except on the last response token is that value, and any other
             is averaged over the response.
-        shown_rollouts: How many rollouts backends get the text of at a time. With 0, no text of a
-            batch leaves the process.
+        shown_rollouts: How many rollouts backends get the text of at a time. With 0 they get none.
+        max_texts_per_step: Of how many rollouts a step ``run_dir`` keeps the text. ``None`` keeps
+            all.
         legacy_keys: ``"grpo"`` or ``"ei"``, to also log the names of TorchRL's own recipes.
         strict: Raise on a failure, instead of warning.
 
@@ -66,6 +71,7 @@ class PostTrainingLogger:
         logger: Any = None,
         start_time: float | None = None,
         *,
+        run_dir: str | os.PathLike[str] | None = None,
         start_step: int = 0,
         total_steps: int | None = None,
         config: Any = None,
@@ -74,6 +80,7 @@ class PostTrainingLogger:
         success_threshold: float | None = None,
         reward_reduction: Reduction | None = None,
         shown_rollouts: int = 4,
+        max_texts_per_step: int | None = MAX_TEXTS_PER_STEP,
         legacy_keys: LegacyKeys | None = None,
         strict: bool = False,
     ) -> None:
@@ -81,7 +88,8 @@ class PostTrainingLogger:
         self._guard = Guard(one_of("strict", strict, (False, True)))
         self._backends = Backends(logger, self._guard)
         self._step = whole_number("start_step", start_step, minimum=0)
-        self._accumulation = 1
+        # A resumed run's optimizer steps are unknown until it has logged a training step.
+        self._accumulation = None if self._step else 1
         self._grad_norms = GradNormSchedule()
         self._throughput = Throughput(optional(real_number, "start_time", start_time), self._step)
         self._legacy_keys = one_of("legacy_keys", legacy_keys, (None, *get_args(LegacyKeys)))
@@ -99,11 +107,25 @@ class PostTrainingLogger:
             shown_rollouts=whole_number("shown_rollouts", shown_rollouts, minimum=0),
         )
         settings = {} if config is None else plain_config(config)
-        if total_steps is not None:
-            settings.setdefault("total_steps", count("total_steps", total_steps))
-
+        total_steps = optional(count, "total_steps", total_steps)
         if legacy_keys:
             warn_of_removal()
+
+        # Last, so that a wrong argument starts no attempt.
+        self._recorder = None
+        if run_dir is not None:
+            distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+            self._recorder = Recorder(
+                run_dir,
+                algorithm=name if isinstance(name := settings.get("algorithm"), str) else None,
+                trainer_config=settings,
+                rank=torch.distributed.get_rank() if distributed else None,
+                start_step=self._step,
+                total_steps=total_steps,
+                max_texts_per_step=max_texts_per_step,
+                strict=strict,
+            )
+            self._backends.add(self._recorder)
         self._backends.start(self._step)
         if settings:
             self._backends.config(settings)
@@ -129,7 +151,7 @@ class PostTrainingLogger:
         grad_norm: float | torch.Tensor | None = None,
         gradient_accumulation_steps: int = 1,
         weight: float | None = None,
-        mask: torch.Tensor | None = None,
+        mask: Any = None,
     ) -> Metrics:
         """Log ``training/<field>`` for each numeric field of a loss, and the step counters.
 
@@ -164,6 +186,8 @@ class PostTrainingLogger:
             counters["training/optim_steps"] = step // accumulation
             if step % accumulation == 0:
                 metrics |= numeric_fields({"grad_norm": grad_norm}, "training/", self._guard)
+            else:
+                metrics.pop("training/grad_norm", None)  # The loss may have a field of that name.
             with self._guard("training/grad_norm"):
                 self._grad_norms.check(step, accumulation, has_norm=grad_norm is not None)
         return self._emit(metrics | counters, step)
@@ -315,22 +339,26 @@ class PostTrainingLogger:
 
     def log_event(self, kind: str, step: int | None = None, message: str = "") -> None:
         """Mark a moment, such as a checkpoint, as text under ``events/<kind>``."""
-        self.log_text(f"events/{kind}", str(message) or kind, step)
+        self._backends.event(printable(str(kind)), printable(str(message)), self._resolve(step))
 
     @contextmanager
     def phase(self, name: str, step: int | None = None) -> Iterator[None]:
-        """Log the wall time of a block as ``time/<name>_s``, also if it raises.
+        """Log the wall time of a block as ``time/<name>_s``, and record it as a span.
 
-        It does not wait for a GPU, so queued kernels count towards the phase that next does.
+        With no ``step`` it belongs to the latest one when the block starts. It does not wait for a
+        GPU, so queued kernels count towards the phase that next does.
 
         Examples:
             >>> from torchrl_obs import PostTrainingLogger
             >>> with PostTrainingLogger().phase("generate"):
             ...     rollouts = ["..."]
         """
-        start = time.perf_counter()
+        step, start = self._resolve(step), time.perf_counter()
         try:
-            yield
+            with ExitStack() as spans:
+                for recorder in self._backends.recorders:
+                    spans.enter_context(recorder.span(name, step))
+                yield
         finally:
             self.log_metrics({f"time/{name}_s": time.perf_counter() - start}, step)
 
@@ -339,20 +367,21 @@ class PostTrainingLogger:
         self._backends.flush()
 
     def close(self) -> None:
-        """Flush. The backends stay open, for their owner to close."""
-        self.flush()
+        """Flush, and end the recording in ``run_dir``. Backends stay open, for their owner."""
+        self.__exit__(None, None, None)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, *exception: Any) -> None:
+        try:
+            self.flush()
+        finally:
+            if self._recorder:
+                self._recorder.__exit__(*exception)
 
     def _resolve(self, step: Any) -> int:
-        if step is not None:
-            with self._guard("at the step given, so the latest one is used", "Pass an integer."):
-                return whole_number("step", step, minimum=0)
-        return self._step
+        return step_or_latest(step, self._step, self._guard)
 
     def _policy_version(self, collector: Any, version: Any) -> float | None:
         cure = "Pass a collector with an integer policy_version, or pass policy_version itself."

@@ -4,12 +4,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from torchrl.data import ListStorage, ReplayBuffer
+from torchrl.data import ReplayBuffer
 
-from torchrl_obs.guard import Guard
-from torchrl_obs.logger.batch.keys import NestedKey
-from torchrl_obs.logger.batch.rollouts import VERSION_SITE, Reading
-from torchrl_obs.logger.buffer import TOTALS_PER_SLOT, content_statistics, slot_totals
+from torchrl_obs.guard import DeferredGuard, Guard
+from torchrl_obs.logger.batch.keys import DEFAULT_KEYS, NestedKey
+from torchrl_obs.logger.batch.rollouts import Reading
+from torchrl_obs.logger.buffer import (
+    TOTALS_PER_SLOT,
+    content_statistics,
+    filled_slots,
+    slot_totals,
+    stored_items,
+)
 from torchrl_obs.logger.tensors import Metrics
 
 _LOST = "the statistics of a TrackedReplayBuffer"
@@ -39,9 +45,10 @@ class TrackedReplayBuffer(ReplayBuffer):
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self._reading = self._own_reading = Reading()
-        # UUID versions are fine for a buffer. A logger that wants staleness reports them.
-        self._guard = Guard(reported=[VERSION_SITE])
+        self._own_keys = DEFAULT_KEYS
+        self._reading = Reading()
+        # Failures wait for stats(), since a logger may yet bring the keys that mend them.
+        self._guard, self._reporter = DeferredGuard(), Guard()
         self._totals = np.empty((TOTALS_PER_SLOT, 0))
         # The revision of the storage that the table describes.
         self._revision: int | None = None
@@ -53,15 +60,17 @@ class TrackedReplayBuffer(ReplayBuffer):
 
         A logger with keys of its own hands them to the buffer, so there is no need to set both.
         """
-        self._own_reading = Reading(self._own_reading.keys.updated(**keys))
-        self.track_with(self._own_reading)
+        self._own_keys = self._own_keys.updated(**keys)
+        self.track_with(Reading(), self._reporter)
 
-    def track_with(self, reading: Reading) -> None:
-        """Read rows as a logger does, unless that logger has only the default settings."""
-        if reading == Reading():
-            reading = self._own_reading
+    def track_with(self, reading: Reading, guard: Guard) -> None:
+        """Read rows with a logger's settings on top of the buffer's own, and report through it."""
+        self._reporter = guard
+        if self._own_keys != DEFAULT_KEYS:
+            keys = self._own_keys.updated(**reading.keys.overridden())
+            reading = Reading(keys, reading.reward_reduction)
         if reading != self._reading:
-            self._reading, self._revision = reading, None
+            self._reading, self._revision, self._guard = reading, None, DeferredGuard()
 
     def stats(self) -> dict[str, Any]:
         """The base class's counters, and the statistics of the contents.
@@ -77,11 +86,12 @@ class TrackedReplayBuffer(ReplayBuffer):
                 return stats
             with self._guard(_LOST, _CURE), self._write_lock:
                 if not self._is_current():
-                    self._read_slots(self._all_slots())
+                    self._read_slots(filled_slots(self.storage))
                 if self._statistics is None:
-                    filled = len(self._all_slots())
+                    filled = len(filled_slots(self.storage))
                     self._statistics = content_statistics(self._totals[:, :filled])
                 stats.update(self._statistics)
+            self._guard.hand_over(self._reporter)
             return stats
 
     def set_storage(self, *args: Any, **kwargs: Any) -> Any:
@@ -124,18 +134,10 @@ class TrackedReplayBuffer(ReplayBuffer):
     def _is_current(self) -> bool:
         return bool(self._revision == self.storage._mutation_revision)
 
-    def _all_slots(self) -> range:
-        size = len(self.storage)
-        # A storage with a time axis counts turns, and its slots are whole sequences.
-        return range(self.storage.shape[0] if size and self.storage.ndim > 1 else size)
-
     def _read_slots(self, slots: Any) -> None:
         storage, revision = self.storage, self.storage._mutation_revision
         if len(slots):
-            if isinstance(storage, ListStorage):
-                items = [storage.get(int(slot)) for slot in slots]
-            else:
-                items = storage.get(torch.as_tensor(slots))
+            items = stored_items(storage, slots)
             if (missing := slots[-1] + 1 - self._totals.shape[1]) > 0:
                 growth = max(missing, self._totals.shape[1])
                 self._totals = np.pad(self._totals, ((0, 0), (0, growth)))

@@ -5,6 +5,8 @@ import time
 from torchrl_obs.guard import MetricError
 from torchrl_obs.logger.tensors import Metrics
 
+_TEN_YEARS_S = 10 * 365 * 86400
+
 
 class GradNormSchedule:
     """Tells which gradient norms belong to an optimizer step, and notices when none ever does."""
@@ -41,21 +43,20 @@ class Throughput:
         self._step = start_step
 
     def advance(
-        self, step: int, accumulation: int, tokens: float | None, write_count: float | None
+        self, step: int, accumulation: int | None, tokens: float | None, write_count: float | None
     ) -> Metrics:
         """``throughput/{gradient,optim}_steps_per_{second,write}`` and ``tokens_per_second``."""
-        now = time.time()
+        since, earlier = self._time, self._step
+        self._time, self._step = time.time(), step
+        elapsed = 0.0 if since is None else self._time - since
+        if since and elapsed > _TEN_YEARS_S:
+            raise MetricError("start_time is from another clock. Pass time.time().")
         rates = {}
-        if self._time is not None and now > self._time:
-            elapsed = now - self._time
-            if step >= self._step:
-                optim_steps = step // accumulation - self._step // accumulation
-                rates["throughput/gradient_steps_per_second"] = (step - self._step) / elapsed
-                rates["throughput/optim_steps_per_second"] = optim_steps / elapsed
-            if tokens is not None:
-                rates["throughput/tokens_per_second"] = tokens / elapsed
-        if write_count:
-            rates["throughput/gradient_steps_per_write"] = step / write_count
-            rates["throughput/optim_steps_per_write"] = step // accumulation / write_count
-        self._time, self._step = now, step
+        for name, size in ("gradient_steps", 1), ("optim_steps", accumulation):
+            if size and elapsed > 0 and step >= earlier:
+                rates[f"throughput/{name}_per_second"] = (step // size - earlier // size) / elapsed
+            if size and write_count:
+                rates[f"throughput/{name}_per_write"] = step // size / write_count
+        if elapsed > 0 and tokens is not None:
+            rates["throughput/tokens_per_second"] = tokens / elapsed
         return rates

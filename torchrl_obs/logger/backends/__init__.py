@@ -15,10 +15,12 @@ from torchrl_obs.guard import Guard
 from torchrl_obs.logger.backends.base import Backend
 from torchrl_obs.logger.backends.csv import CSVBackend
 from torchrl_obs.logger.backends.mlflow import MLflowBackend
+from torchrl_obs.logger.backends.recorder import RecorderBackend
 from torchrl_obs.logger.backends.trackio import TrackioBackend
 from torchrl_obs.logger.backends.wandb import WandbBackend
 from torchrl_obs.logger.batch.samples import Sample
 from torchrl_obs.logger.tensors import Floats, Metrics
+from torchrl_obs.recording.recorder import Recorder
 
 
 class Backends:
@@ -29,8 +31,16 @@ class Backends:
             loggers = [loggers]
         elif not isinstance(loggers, Sequence):
             loggers = [] if loggers is None else [loggers]
-        self._backends = [_backend_for(logger) for logger in loggers]
         self._guard = guard
+        self._backends: list[Backend] = []
+        self.recorders: list[Recorder] = []
+        for logger in loggers:
+            self.add(logger)
+
+    def add(self, logger: Any) -> None:
+        self._backends.append(_backend_for(logger))
+        if isinstance(logger, Recorder):
+            self.recorders.append(logger)
 
     def __bool__(self) -> bool:
         return bool(self._backends)
@@ -39,7 +49,7 @@ class Backends:
         self._send("the start of the run", lambda backend: backend.start(step))
 
     def config(self, config: dict[str, Any]) -> None:
-        self._send("the config", lambda backend: backend.config(config), kind="config")
+        self._send("the config", lambda backend: backend.config(config))
 
     def scalars(self, metrics: Metrics, step: int) -> None:
         first, more = next(iter(metrics)), len(metrics) - 1
@@ -47,22 +57,29 @@ class Backends:
         self._send(names, lambda backend: backend.scalars(metrics, step))
 
     def histogram(self, name: str, values: Floats, step: int) -> None:
-        self._send(name, lambda backend: backend.histogram(name, values, step), kind="histogram")
+        self._send(name, lambda backend: backend.histogram(name, values, step))
 
     def text(self, name: str, text: str, step: int) -> None:
-        self._send(name, lambda backend: backend.text(name, text, step), kind="text")
+        self._send(name, lambda backend: backend.text(name, text, step))
+
+    def event(self, kind: str, message: str, step: int) -> None:
+        self._send(f"events/{kind}", lambda backend: backend.event(kind, message, step))
 
     def samples(self, name: str, samples: list[Sample], step: int) -> None:
-        self._send(name, lambda backend: backend.samples(name, samples, step), kind="text")
+        self._send(name, lambda backend: backend.samples(name, samples, step))
 
     def flush(self) -> None:
         self._send("the latest metrics", lambda backend: backend.flush())
 
-    def _send(self, what: str, write: Callable[[Backend], None], kind: str = "scalars") -> None:
+    def _send(self, what: str, write: Callable[[Backend], None]) -> None:
         for index, backend in enumerate(self._backends):
-            # A site for each kind, so that a refused histogram cannot hide lost curves later.
-            with self._guard(f"{what} to {backend.name}", backend.cure, site=f"{kind} {index}"):
+            try:
                 write(backend)
+            except Exception as error:
+                # By type, so that a refused histogram cannot hide a full disk later.
+                site = f"backend {index} {type(error).__name__}"
+                with self._guard(f"{what} to {backend.name}", backend.cure, site=site):
+                    raise
 
 
 def _backend_for(logger: Any) -> Backend:
@@ -77,6 +94,7 @@ def _backend_for(logger: Any) -> Backend:
 
         return tensorboard_backend(logger)
     for logger_class, backend_class in (
+        (Recorder, RecorderBackend),
         (WandbLogger, WandbBackend),
         (CSVLogger, CSVBackend),
         (MLFlowLogger, MLflowBackend),

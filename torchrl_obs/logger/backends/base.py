@@ -26,7 +26,7 @@ class Backend:
         self.logger = logger
         self.name = type(logger).__name__
         # A logger in another process shows only its log_* methods.
-        self.experiment = None
+        self.experiment: Any = None
         if getattr(logger, "service_backend", None) == "direct":
             self.experiment = logger.experiment
         prefix = getattr(logger, "prefix", None)
@@ -44,6 +44,9 @@ class Backend:
     def text(self, name: str, text: str, step: int) -> None:
         self._optional("log_str", name, text, step=step)
 
+    def event(self, kind: str, message: str, step: int) -> None:
+        self.text(f"events/{kind}", message or kind, step)
+
     def samples(self, name: str, samples: list[Sample], step: int) -> None:
         blocks = [f"[{s.heading()}]\n{s.prompt}\n--- response ---\n{s.response}" for s in samples]
         self.text(name, "\n\n".join(blocks), step)
@@ -53,6 +56,13 @@ class Backend:
 
     def flush(self) -> None:
         self._optional("flush")
+
+    def is_stock(self, logger_class: type) -> bool:
+        """Whether scalars may take a short cut, as no subclass or wrapper wants to see them."""
+        return self.experiment is not None and all(
+            getattr(getattr(self.logger, name), "__func__", None) is getattr(logger_class, name)
+            for name in ("log_metrics", "log_scalar")
+        )
 
     def _optional(self, method: str, *args: Any, **kwargs: Any) -> None:
         if method not in self.unsupported and hasattr(self.logger, method):

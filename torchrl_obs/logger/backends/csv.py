@@ -11,7 +11,7 @@ class CSVBackend(Backend):
         failure = None
         for name, value in metrics.items():
             try:
-                self.logger.log_scalar(relative_path(name), value, step=step)
+                super().scalars({relative_path(name): value}, step)
             except OSError as error:  # One file that cannot be written must not cost the rest.
                 failure = failure or error
         if failure:

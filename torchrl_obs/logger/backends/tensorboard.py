@@ -4,12 +4,14 @@ import html
 import json
 import os
 import time
+from collections.abc import Iterable
 from multiprocessing.util import Finalize
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import summary as summaries
+from torchrl.record.loggers import TensorboardLogger
 
 from torchrl_obs.guard import Guard
 from torchrl_obs.logger.backends.base import HISTOGRAM_BINS, Backend
@@ -37,7 +39,6 @@ class TensorBoardBackend(Backend):
     """Writes events through the logger's own ``SummaryWriter``."""
 
     cure = "Check that its folder exists and that the disk has room."
-    experiment: Any
 
     def __init__(self, logger: Any) -> None:
         super().__init__(logger)
@@ -51,16 +52,20 @@ class TensorBoardBackend(Backend):
         self._write(Event(summary=summaries.custom_scalars(layout(self.prefix))))
         if step:
             self.flush()
+            self._start_step, self._purged = step, values_at(self.experiment.log_dir, step)
             for event in purge_events(step):
                 self._write(event)
-            self._start_step, self._purged = step, values_at(self.experiment.log_dir, step)
 
     def scalars(self, metrics: Metrics, step: int) -> None:
+        if not self.is_stock(TensorboardLogger):
+            self._note_written((self.prefix + name for name in metrics), step)
+            self._adopt_after_fork()
+            return super().scalars(metrics, step)
         event = Event(step=step)
         add = event.summary.value.add
         for name, value in metrics.items():
-            add(tag=self.prefix + name, simple_value=value)
-        self._write_summary(event)
+            add(tag=name, simple_value=value)
+        return self._write_summary(event)
 
     def histogram(self, name: str, values: Floats, step: int) -> None:
         summary = summaries.histogram(self.prefix + name, values, HISTOGRAM_BINS)
@@ -90,12 +95,16 @@ class TensorBoardBackend(Backend):
         self._write_summary(Event(step=step, summary=summaries.text(self.prefix + name, markup)))
 
     def _write_summary(self, event: Event) -> None:
-        if self._purged and event.step == self._start_step:
-            for value in event.summary.value:
-                self._purged.pop(value.tag, None)
-        elif self._purged and event.step > self._start_step:
-            self._restore_purged()
+        if self._purged:
+            self._note_written((value.tag for value in event.summary.value), event.step)
         self._write(event)
+
+    def _note_written(self, tags: Iterable[str], step: int) -> None:
+        if step > self._start_step:
+            self._restore_purged()
+        elif step == self._start_step:
+            for tag in tags:
+                self._purged.pop(tag, None)
 
     def _restore_purged(self) -> None:
         """Bring back the checkpoint's own step, such as its loss, which no resume logs again."""
@@ -103,12 +112,15 @@ class TensorBoardBackend(Backend):
         if values:
             self._write(Event(step=self._start_step, summary=Summary(value=values)))
 
-    def _write(self, event: Event) -> None:
-        writer = self.experiment
+    def _adopt_after_fork(self) -> None:
         if self._pid != os.getpid():  # A fork has the writer's queue, but not its thread.
             self._pid = os.getpid()
-            writer.file_writer = writer.all_writers = None
+            self.experiment.file_writer = self.experiment.all_writers = None
             self._flush_at_exit()
+
+    def _write(self, event: Event) -> None:
+        self._adopt_after_fork()
+        writer = self.experiment
         if writer.file_writer is None and time.monotonic() < self._reopen_at:
             raise OSError("the event file could not be reopened")
         try:

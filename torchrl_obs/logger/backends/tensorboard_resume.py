@@ -9,6 +9,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 
 _RECORD_HEADER = struct.Struct("<QI")
 _CHECKSUM_SIZE = 4
+_EVENT_START = 32
 
 
 def purge_events(step: int) -> list[Event]:
@@ -20,11 +21,16 @@ def purge_events(step: int) -> list[Event]:
 def values_at(folder: str, step: int) -> dict[str, Summary.Value]:
     """The latest value of each tag at ``step``, in the event files of ``folder``."""
     step_field = Event(step=step).SerializeToString()
-    values = {}
+    values: dict[str, Summary.Value] = {}
     for path in sorted(Path(folder).glob("*tfevents*")):
         for record in _records(path):
-            if step_field in record[:32] and (event := Event.FromString(record)).step == step:
-                values.update({value.tag: value for value in event.summary.value})
+            # Parsing only these is quicker. Every purge is that short.
+            if len(record) <= _EVENT_START or step_field in record[:_EVENT_START]:
+                event = Event.FromString(record)
+                if event.session_log.status == SessionLog.START and event.step <= step:
+                    values.clear()
+                elif event.step == step:
+                    values.update({value.tag: value for value in event.summary.value})
     return values
 
 

@@ -1,5 +1,7 @@
 """Trackio."""
 
+from torchrl.record.loggers.trackio import TrackioLogger
+
 from torchrl_obs.logger.backends.base import Backend
 from torchrl_obs.logger.batch.samples import Sample
 from torchrl_obs.logger.tensors import Metrics
@@ -7,10 +9,10 @@ from torchrl_obs.logger.tensors import Metrics
 
 class TrackioBackend(Backend):
     def scalars(self, metrics: Metrics, step: int) -> None:
-        if self.experiment is None:
+        if self.is_stock(TrackioLogger):
+            self.experiment.log(dict(metrics), step=step)  # One row, not one for each metric.
+        else:
             super().scalars(metrics, step)
-        else:  # One row for the call, where log_metrics would write one for each metric.
-            self.experiment.log({self.prefix + k: v for k, v in metrics.items()}, step=step)
 
     def samples(self, name: str, samples: list[Sample], step: int) -> None:
         if self.experiment is None:

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch.nn.utils.rnn import pad_sequence
 
+from torchrl_obs.guard import MetricError
 from torchrl_obs.logger.tensors import as_tensor
 
 ABSENT = -1
@@ -41,6 +42,17 @@ class Column:
         self._rows = rows
         self.device: torch.device = (rows if isinstance(rows, torch.Tensor) else rows[0]).device
 
+    def cut_from_dense(self) -> bool:
+        """Whether the rows are one tensor, or whole rows of one, as a lazy storage keeps them."""
+        if self.dense or self.widths.min() != self.widths.max():
+            return self.dense
+        bases = (row._base for row in self._rows)
+        return all(b is not None and b.ndim > 1 and b.shape[-1] == self.widths[0] for b in bases)
+
+    def whole(self) -> torch.Tensor:
+        """All rows, aligned on the right."""
+        return self.tail(slice(None), int(self.widths.max()))
+
     def scalars(self) -> torch.Tensor:
         """Each row's only element, or NaN where it has none."""
         if self.widths.max() > 1:
@@ -64,10 +76,39 @@ class Column:
         block = self._rows[rows]
         if not isinstance(block, torch.Tensor):
             vectors = [row if row.ndim == 1 else row.reshape(-1) for row in block]
+            if len({row.dtype for row in vectors}) > 1:
+                vectors = [row.double() for row in vectors]
             block = pad_sequence(vectors, batch_first=True, padding_side="left")
         if block.shape[1] >= width:
             return block[:, block.shape[1] - width :]
         return torch.nn.functional.pad(block, (width - block.shape[1], 0))
+
+
+def per_token(value: Any) -> Column | None:
+    """A column with a row per response, or ``None`` if there are no values."""
+    if isinstance(value, torch.Tensor) and value.is_nested:
+        value = value.unbind()
+    if isinstance(value, list | tuple) and value and np.ndim(value[0]):
+        return Column(value)
+    tensor = torch.atleast_2d(as_tensor(value))
+    if tensor.ndim > 2 and tensor.shape[-1] == 1:
+        tensor = tensor.squeeze(-1)
+    return Column(tensor.flatten(0, -2)) if tensor.numel() else None
+
+
+def require_alike(name: str, column: Column | None, other_name: str, other: Column) -> Column:
+    if column is None or not np.array_equal(column.widths, other.widths):
+        raise MetricError(
+            f"{name} has {_extent(column)}, and {other_name} has {_extent(other)}. Pass tensors "
+            "of one shape, or lists with a tensor for each response."
+        )
+    return column
+
+
+def _extent(column: Column | None) -> str:
+    if column is None:
+        return "no values"
+    return f"{column.widths.sum()} values in {len(column.widths)} rows"
 
 
 def chunks(widths: NDArray[np.int64]) -> Iterator[tuple[slice, int]]:

@@ -20,14 +20,8 @@ def whole_groups(rollouts: Rollouts, group_size: int | None, *, sampled: bool) -
     """
     if sampled and (group_size is None or len(rollouts) % group_size):
         return []
-    batch, keys = rollouts.batch, rollouts.keys
-    ids = batch.labels(keys.group_id)
-    labels = (
-        ids
-        or batch.labels(keys.prompt)
-        or batch.labels(keys.prompt_text)
-        or batch.labels(keys.prompt_tokens)
-    )
+    ids = rollouts.batch.labels(rollouts.keys.group_id)
+    labels = ids or rollouts.prompts()
     if labels is None:
         return []
     members: defaultdict[Any, list[int]] = defaultdict(list)
@@ -43,7 +37,9 @@ def whole_groups(rollouts: Rollouts, group_size: int | None, *, sampled: bool) -
         for group in groups
         for stop in range(group_size, len(group) + 1, group_size)
     ]
-    return [] if sampled and len(groups) * group_size < len(rollouts) else groups
+    if sampled and (len(groups) * group_size < len(rollouts) or rollouts.batch.repeats_a_row()):
+        return []
+    return groups
 
 
 def group_statistics(

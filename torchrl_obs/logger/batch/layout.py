@@ -26,7 +26,7 @@ class _Rows(list[Any]):
 def is_batch(data: Any) -> bool:
     """Whether :class:`Batch` can read ``data``."""
     if isinstance(data, list | tuple):
-        return all(map(_has_keys, data))
+        return all(map(_has_keys, {type(item): item for item in data}.values()))
     return _has_keys(data)
 
 
@@ -49,6 +49,8 @@ class Batch:
                 "columns, or a list with a mapping for each rollout."
             )
         self.turns_per_sequence: NDArray[np.int64] | None = None
+        if isinstance(data, LazyStackedTensorDict) and -1 in data.batch_size:
+            data = data.unbind(0)  # Trajectories of unequal length.
         if isinstance(data, list | tuple):
             shapes = [getattr(item, "batch_size", ()) for item in data]
             if any(shapes):
@@ -63,6 +65,7 @@ class Batch:
                 self.turns_per_sequence = np.full(math.prod(self._shape[:-1]), self._shape[-1])
         self.size = math.prod(self._shape)
         self._entries: dict[Key, Any] = {(): data}
+        self._split_entries: dict[Key, _Rows] = {}
         self._containers: dict[Key, tuple[Any, set[Any]]] = {}
 
     def __contains__(self, key: Key) -> bool:
@@ -95,21 +98,41 @@ class Batch:
             rows = [_label(row) for row in rows]
         return rows if rows.count(None) < len(rows) else None
 
+    def example(self, key: Key) -> Any:
+        """What the first row that has ``key`` holds there."""
+        entry = self._entry(key)
+        if isinstance(entry, torch.Tensor):
+            return entry
+        rows = (self.item(key, row) for row in range(self.size))
+        return next((value for value in rows if value is not None), None)
+
+    def repeats_a_row(self) -> bool:
+        """Whether it shows that a row was drawn twice, as sampling with replacement does."""
+        rows = self._container(())[0]
+        drawn = self.labels(("index",)) or (list(map(id, rows)) if isinstance(rows, _Rows) else [])
+        return len(set(drawn)) < len(drawn)
+
     def item(self, key: Key, row: int) -> Any:
         """What one row holds under ``key``."""
         entry = self._entry(key)
-        if entry is None or isinstance(entry, _Rows):
-            return None if entry is None else _unwrapped([entry[row]])[0]
-        return self._rows(key)[row]
+        if entry is None:
+            return None
+        return _unwrapped([self._split_entry(key)[row]])[0]
 
     def _rows(self, key: Key) -> list[Any]:
-        entry = self._entry(key)
-        if entry is None:
+        if key not in self:
             return []
-        if not isinstance(entry, _Rows):
+        rows = self._split_entry(key)
+        return rows if set(map(type, rows)) == {torch.Tensor} else _unwrapped(rows)
+
+    def _split_entry(self, key: Key) -> _Rows:
+        entry = self._entry(key)
+        if isinstance(entry, _Rows):
+            return entry
+        if key not in self._split_entries:
             self._check_length(key, entry)
-            entry = _split(entry, self._shape)
-        return entry if set(map(type, entry)) == {torch.Tensor} else _unwrapped(entry)
+            self._split_entries[key] = _Rows(_split(entry, self._shape))
+        return self._split_entries[key]
 
     def _check_length(self, key: Key, entry: Any) -> None:
         if self._shape and _is_column(entry) and _length(entry) != self._shape[0]:
@@ -168,7 +191,9 @@ def _batch_shape(data: Any) -> tuple[int, ...]:
     if shape := tuple(getattr(data, "batch_size", ())):
         return shape
     if is_tensor_collection(data):
-        return ()
+        # A single row, or columns whose batch_size was never set.
+        lengths = {_length(leaf) if leaf.ndim else 1 for leaf in data.values(True, True)}
+        return tuple(lengths) if len(lengths) == 1 and lengths != {1} else ()
     for value in data.values():
         if _has_keys(value) and (shape := _batch_shape(value)):
             return shape

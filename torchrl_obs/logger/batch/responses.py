@@ -35,6 +35,11 @@ class Responses:
         undeclared = np.isnan(padded)
         width = self._response_width = self._widths(tokens)
         has_tokens = width != ABSENT
+        if tokens and tokens.dense and (padded == 0).all() and self._was_padded_later():
+            # Unpadded rows that were padded afterwards, on a side that nothing records.
+            self._by_attention = self._by_assistant = np.zeros(batch.size, bool)
+            self.hidden, self._reach = has_tokens, np.full(batch.size, ABSENT)
+            return
         unpadded = has_tokens & ((padded == 0) | undeclared & bool(tokens and tokens.nested))
 
         self._by_attention = self._by_assistant = self.hidden = np.zeros(batch.size, bool)
@@ -53,7 +58,8 @@ class Responses:
         self._by_assistant = ~unpadded & ~lines_up & (assistant != ABSENT)
         masked = self._by_attention | self._by_assistant
         # Rows that are stored one by one have no need of padding.
-        unpadded |= has_tokens & undeclared & ~masked & bool(tokens and not tokens.dense)
+        if tokens and (open_rows := has_tokens & undeclared & ~masked).any():
+            unpadded |= open_rows & (not tokens.cut_from_dense())
         self.hidden = ~unpadded & ~masked & (has_tokens | (full != ABSENT))
         self._reach = np.select(
             [self._by_assistant, self._by_attention & ~has_tokens, self.hidden],
@@ -77,24 +83,36 @@ class Responses:
         missing = torch.as_tensor(unknown, device=masks.device)
         return torch.cat(counts).double().masked_fill(missing, math.nan)
 
-    def reduce(self, values: Column, reduction: Reduction | None) -> torch.Tensor:
+    def reduce(self, values: Column, reduction: Reduction | None, from_kl: bool) -> torch.Tensor:
         """One number per row, from values that are per row or per token.
 
         With no ``reduction``, a row that is zero except on its last response token is that value,
-        and any other row is its mean over the response.
+        and any other row is its mean over the response. Values ``from_kl`` transforms cover a
+        history that was tokenized again. Where that gave other tokens, its end is the response.
         """
         if values.widths.max() <= 1:
             return values.scalars()
         per_token = values.widths > 1
-        self._check_alignment(values, per_token)
+        misfits = self._misfits(values, per_token)
+        if misfits.any() and not from_kl:
+            row = int(misfits.argmax())
+            raise MetricError(
+                f"Row {row} holds {values.widths[row]} values. Pass one per rollout, one per "
+                "response token, or one per token of the whole sequence, padded as the tokens are."
+            )
         reach = np.where(per_token & (self._reach != ABSENT), self._reach, values.widths)
         reduced = []
         for rows, width in chunks(reach):
             mask = self._mask(rows, reach[rows], width, values.device, per_token[rows])
+            if misfits[rows].any():
+                held = last_positions(values.widths[rows], width, values.device)
+                moved = torch.as_tensor(misfits[rows], device=values.device)[:, None]
+                mask = torch.where(moved, mask.sort(1).values & held, mask)
             reduced.append(_reduce_rows(values.tail(rows, width), mask, reduction))
         return torch.cat(reduced)
 
-    def _check_alignment(self, values: Column, per_token: NDArray[np.bool_]) -> None:
+    def _misfits(self, values: Column, per_token: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Rows whose number of values matches neither their response nor their sequence."""
         if (per_token & self.hidden).any():
             raise MetricError(NO_MASK)
         width, response, prompt = values.widths, self._response_width, self._prompt_width
@@ -103,11 +121,7 @@ class Responses:
         fits = (self._reach == ABSENT) | (width == full)
         fits |= width == np.where(response == ABSENT, self._reach, response)
         fits |= (full == ABSENT) & (width > response) & (not values.dense)
-        if (misfits := np.flatnonzero(per_token & ~fits)).size:
-            raise MetricError(
-                f"Row {misfits[0]} holds {width[misfits[0]]} values. Pass one per rollout, one per "
-                "response token, or one per token of the whole sequence, padded as the tokens are."
-            )
+        return per_token & ~fits  # type: ignore[no-any-return]
 
     def _mask(
         self,
@@ -126,6 +140,13 @@ class Responses:
                 found = find_response(getattr(self, column).tail(rows, width).to(device))
                 mask &= found | ~torch.as_tensor(chosen, device=device)[:, None]
         return mask
+
+    def _was_padded_later(self) -> bool:
+        if self._attention is None:
+            return False
+        prompt = self._prompt_width[0]
+        grew = prompt != ABSENT and prompt + self._response_width[0] > self._attention.widths[0]
+        return bool(grew or not self._attention.whole().all())
 
     def _widths(self, column: Column | None) -> NDArray[np.int64]:
         return np.full(self._batch.size, ABSENT) if column is None else column.widths

@@ -3,12 +3,14 @@
 import dataclasses
 from collections.abc import Collection
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import torch
 
 from torchrl_obs.guard import Guard, MetricError
+from torchrl_obs.logger.batch.column import Column
 from torchrl_obs.logger.batch.keys import DEFAULT_KEYS, BatchKeys, Key, Reduction
 from torchrl_obs.logger.batch.layout import Batch
 from torchrl_obs.logger.batch.responses import NO_MASK, Responses
@@ -80,11 +82,17 @@ class Rollouts:
         return len(self.last_rows)
 
     def reward_is_shaped(self) -> bool:
-        """Whether a KL transform has rewritten the reward, which makes it per token."""
-        if self.keys.kl_penalty not in self.batch:
-            return False
-        reward = self.batch.column(self.keys.reward)
-        return reward is not None and bool(reward.widths.max() > 1)
+        """Whether a KL penalty was taken off the reward, which gives the two one shape."""
+        return self._like_kl_penalty(self.batch.column(self.keys.reward))
+
+    def _like_kl_penalty(self, column: Column | None) -> bool:
+        penalty = self.batch.column(self.keys.kl_penalty)
+        return bool(column and penalty and np.array_equal(column.widths, penalty.widths))
+
+    def prompts(self) -> list[Any] | None:
+        """For each turn, something that is equal where the prompts are."""
+        keys = self.keys.prompt, self.keys.prompt_text, self.keys.prompt_tokens
+        return next(filter(None, map(self.batch.labels, keys)), None)
 
     @cached_property
     def _responses(self) -> Responses:
@@ -105,7 +113,7 @@ class Rollouts:
         if self.batch.turns_per_sequence is not None and (
             done := self.batch.column(self.keys.done)
         ):
-            tensors["done"] = done.scalars()
+            tensors["done"] = done.scalars() if done.widths.max() <= 1 else done.whole().amax(1)
 
         keys = {name: getattr(self.keys, name) for name in quantities}
         if keys.pop("reward_components", None):
@@ -125,7 +133,7 @@ class Rollouts:
         return tensors
 
     def _per_turn(self, name: str, key: Key) -> torch.Tensor:
-        if name == VERSION_SITE and isinstance(self.batch.item(key, 0), str):
+        if name == VERSION_SITE and isinstance(self.batch.example(key), str):
             raise MetricError(UUID_VERSIONS)
         column = self.batch.column(key)
         if column is None:
@@ -133,7 +141,7 @@ class Rollouts:
         if name in _OVER_TURNS or column.widths.max() <= 1:
             return column.scalars()
         reduction = "mean" if name in _AVERAGED else self._reward_reduction
-        return self._responses.reduce(column, reduction)
+        return self._responses.reduce(column, reduction, self._like_kl_penalty(column))
 
     def _component_keys(self) -> dict[str, Key]:
         """Entries under ``reward_components``, and the ``reward_*`` that TorchRL's parsers add."""
@@ -142,6 +150,6 @@ class Rollouts:
         for name in self.batch.names(tuple(parent)):
             key = (*parent, name)
             is_sibling = name.startswith(f"{reward}_") and key != self.keys.task_reward
-            if is_sibling and isinstance(self.batch.item(key, 0), torch.Tensor | float | int):
+            if is_sibling and isinstance(self.batch.example(key), torch.Tensor | np.ndarray | Real):
                 keys[name.removeprefix(f"{reward}_")] = key
         return {f"reward/{name}": key for name, key in keys.items()}

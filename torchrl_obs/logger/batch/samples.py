@@ -4,7 +4,9 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from tensordict import is_tensor_collection
 
+from torchrl_obs.logger.batch.layout import Batch
 from torchrl_obs.logger.batch.rollouts import Rollouts
 from torchrl_obs.text import printable, shorten
 
@@ -34,7 +36,7 @@ def pick_samples(rollouts: Rollouts, count: int) -> list[Sample]:
     samples = []
     for rollout in ranking[ranks]:
         row = rollouts.last_rows[rollout]
-        prompt, response = _texts(rollouts, row)
+        prompt, response = _prompt_and_response(rollout_text(rollouts, rollout))
         if response is not None:
             samples.append(
                 Sample(
@@ -48,23 +50,36 @@ def pick_samples(rollouts: Rollouts, count: int) -> list[Sample]:
     return samples
 
 
-def _texts(rollouts: Rollouts, row: int) -> tuple[Any, Any]:
-    batch, keys = rollouts.batch, rollouts.keys
+def rollout_text(rollouts: Rollouts, rollout: int) -> dict[str, Any]:
+    """A rollout's ``turns``, or else its ``prompt_text`` and ``completion_text``."""
+    batch, keys, row = rollouts.batch, rollouts.keys, rollouts.last_rows[rollout]
     # The history has no template tokens, and padding does not garble it as it does the text.
     history = None if "response_text" in keys.overridden() else batch.item(keys.history, row)
-    if history is not None and len(history):
-        *context, (_, response) = [_message(message) for message in history]
-        return "\n".join(f"{role}: {content}" for role, content in context), response
-    prompt = batch.item(keys.prompt_text, row)
-    if prompt is None:
-        prompt = batch.item(keys.prompt, row)
-    return (prompt if isinstance(prompt, str) else None), batch.item(keys.response_text, row)
+    if history is not None and (turns := _messages(history)):
+        return {"turns": turns}
+    prompts = (batch.item(key, row) for key in (keys.prompt_text, keys.prompt))
+    return {
+        "prompt_text": next((prompt for prompt in prompts if isinstance(prompt, str)), None),
+        "completion_text": batch.item(keys.response_text, row),
+    }
 
 
-def _message(message: Any) -> tuple[Any, Any]:
-    if isinstance(message, dict):
-        return message["role"], message["content"]
-    return message.role, message.content
+def _messages(history: Any) -> list[Any]:
+    """Chat messages, from a list of them or from TorchRL's ``History`` in any container."""
+    if isinstance(history, list | tuple):
+        return list(history)
+    messages = Batch(history)
+    names = [name for name in messages.names(()) if name != "is_complete"]
+    turns = [{name: messages.item((name,), row) for name in names} for row in range(messages.size)]
+    # TorchRL stacks the lists in a message, such as its tool calls.
+    return [{k: v.tolist() if is_tensor_collection(v) else v for k, v in t.items()} for t in turns]
+
+
+def _prompt_and_response(text: dict[str, Any]) -> tuple[Any, Any]:
+    if "turns" not in text:
+        return text["prompt_text"], text["completion_text"]
+    *context, reply = text["turns"]
+    return "\n".join(f"{m['role']}: {m.get('content')}" for m in context), reply.get("content")
 
 
 def _number(values: Any, index: int) -> float | None:
