@@ -1,33 +1,33 @@
 """Find the runs under a folder, and say how each is doing. It reads no metrics."""
 
 import os
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from torchrl_obs.recording.layout import FOLDER, RecordingError
+from torchrl_obs.recording.layout import FOLDER, FORMAT_FILE, RecordingError
 from torchrl_obs.run.attempts import Attempt, is_run, load_attempts
 from torchrl_obs.signals import signal_sources
 
 
 def list_runs(folder: Path) -> list[dict[str, Any]]:
     """A summary of each run under ``folder``, the most recently active first."""
-    if not folder.is_dir():
-        raise RecordingError(
-            f"{folder} {'is not a folder' if folder.exists() else 'does not exist'}."
-        )
+    os.scandir(folder).close()  # Only folders further down may be unreadable.
     runs = []
-    for path in _find_runs(folder):
-        name = str(path.relative_to(folder)) if path != folder else path.absolute().name
+    for path in _candidates(folder):
         try:
-            summary = summarize(load_attempts(path, problems=[]))
+            if not is_run(path):
+                continue
+            summary = describe_status(_readable_attempts(path))
         except (OSError, RecordingError) as error:
-            summary = summarize([]) | {"status": "unreadable", "error": str(error)}
+            summary = describe_status([]) | {"status": "unreadable", "error": str(error)}
+        name = str(path.relative_to(folder)) if path != folder else path.resolve().name
         runs.append({"name": name, "path": str(path), **summary})
     return sorted(runs, key=lambda run: (-(run["updated"] or 0), run["name"]))
 
 
-def summarize(attempts: list[Attempt]) -> dict[str, Any]:
+def describe_status(attempts: list[Attempt]) -> dict[str, Any]:
     """Status, progress and the latest reward. The reward is as old as the last heartbeat."""
     if not attempts:
         keys = ("error", "algorithm", "step", "total_steps", "reward", "started", "updated")
@@ -45,21 +45,43 @@ def summarize(attempts: list[Attempt]) -> dict[str, Any]:
         "total_steps": info.total_steps,
         "reward": rewards.get(signal_sources(rewards).get("reward_mean", "")),
         "started": attempts[0].lead.info.started,
-        "updated": max(writer.state.time for writer in latest.writers),
+        "updated": max(max(w.state.time, w.info.started) for w in latest.writers),
         "attempts": len(attempts),
         "job_url": info.job_url,
     }
 
 
-def _find_runs(folder: Path) -> Iterator[Path]:
+def _readable_attempts(path: Path) -> list[Attempt]:
+    problems: list[str] = []
+    attempts = load_attempts(path, problems)
+    if problems and not attempts:
+        raise RecordingError(problems[0])
+    return attempts
+
+
+def _candidates(folder: Path) -> Iterator[Path]:
+    """Each folder that may hold a recording, once. Links are followed last, so real names win."""
     seen = set()
-    for parent, children, _ in os.walk(folder, followlinks=True):
-        identity = os.stat(parent)[1:3]  # Inode and device, since links can form a loop.
-        if identity in seen:
-            children.clear()
+    pending = deque([folder])
+    while pending:
+        path = pending.pop()
+        try:
+            identity = path.stat()[1:3]  # Inode and device, since links can form a loop.
+            if identity in seen:
+                continue
+            seen.add(identity)
+            children = [entry for entry in os.scandir(path) if not entry.name.startswith(".")]
+        except PermissionError:
+            yield path
             continue
-        seen.add(identity)
-        if FOLDER in children and is_run(Path(parent)):
-            children.remove(FOLDER)
-            yield Path(parent)
-        children[:] = sorted(child for child in children if not child.startswith("."))
+        except OSError:  # It was deleted just now, or is a link that leads to no folder.
+            continue
+        for child in children:
+            if child.name == FOLDER:
+                yield path
+                if os.path.exists(os.path.join(child, FORMAT_FILE)):
+                    continue
+            if child.is_symlink():
+                pending.appendleft(path / child.name)
+            elif child.is_dir():
+                pending.append(path / child.name)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import reduce
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +10,6 @@ import pyarrow.compute as pc
 
 from torchrl_obs.recording.records import TEXT_COLUMNS, Turn
 from torchrl_obs.run.parts import Part, schema_of
-
-SortKey = Literal["step", "advantage", "reward", "length"]
-_COLUMNS = {"reward": "reward_total", "length": "completion_len"}
 
 
 class Found(NamedTuple):
@@ -22,19 +19,19 @@ class Found(NamedTuple):
         rows: The first rollouts in the order asked for.
         matched: How many rollouts matched.
         searched: How many there were.
-        without_text: How many of those have only their numbers.
+        text_left_out: Of how many of those only the numbers were kept.
     """
 
     rows: pa.Table
     matched: int
     searched: int
-    without_text: int
+    text_left_out: int
 
 
 def find_samples(
     parts: Iterable[Part],
     limit: int,
-    sort: SortKey = "step",
+    by: str = "step",
     ascending: bool = False,
     text: str | None = None,
     near: int | None = None,
@@ -44,36 +41,40 @@ def find_samples(
     Args:
         parts: From ``Run.parts("samples")``.
         limit: How many to return.
-        sort: What to rank by, highest first.
+        by: The column to rank by, highest first.
         ascending: Lowest first.
         text: Keep only rollouts whose text holds this, in any letter case.
         near: When ranking by step, put the steps nearest to this one first.
     """
-    column = _COLUMNS.get(sort, sort)
-    columns = [column, "text_left_out", *(TEXT_COLUMNS if text else ())]
+    columns = [by, "text_left_out", *(TEXT_COLUMNS if text else ())]
     seen: list[Part] = []
     # A column per candidate: its rank, whether it lacks text, its part and its row there.
-    best = np.empty((4, 0))
-    matched = searched = without_text = 0
+    candidates = [np.empty((4, 0))]
+    held = matched = searched = left_out = 0
     for part in parts:
         table = part.read(columns)
-        rank = table[column].cast(pa.float64(), safe=False).to_numpy()
-        if sort == "step" and near is not None:
+        rank = table[by].cast(pa.float64(), safe=False).to_numpy()
+        if by == "step" and near is not None:
             rank = -np.abs(rank - near)
-        left_out = table["text_left_out"].to_numpy()
+        lacks_text = table["text_left_out"].to_numpy()
         rows = np.flatnonzero(_holds(table, text)) if text else np.arange(len(table))
-        searched, without_text = searched + len(table), without_text + int(left_out.sum())
+        searched += len(table)
+        left_out += int(lacks_text.sum())
         matched += len(rows)
+        held += len(rows)
         rank = rank[rows] if ascending else -rank[rows]
-        best = np.hstack([best, [rank, left_out[rows], np.full(len(rows), len(seen)), rows]])
+        candidates.append(np.array([rank, lacks_text[rows], np.full(len(rows), len(seen)), rows]))
         seen.append(part)
-        if best.shape[1] > 2 * limit:
-            best = _top(best, limit)
-    return Found(_fetch(seen, *_top(best, limit)[2:].astype(int)), matched, searched, without_text)
+        if held > 2 * limit:
+            candidates, held = [_top(candidates, limit)], limit
+    best = _fetch(seen, *_top(candidates, limit)[2:].astype(int))
+    return Found(best, matched, searched, left_out)
 
 
-def _top(candidates: np.ndarray, limit: int) -> np.ndarray:
-    return candidates[:, np.lexsort(candidates[1::-1])[:limit]]
+def _top(candidates: list[np.ndarray], limit: int) -> np.ndarray:
+    joined = np.hstack(candidates)
+    rank, lacks_text = joined[:2]
+    return joined[:, np.lexsort([lacks_text, rank])[:limit]]
 
 
 def _fetch(parts: list[Part], part_of: np.ndarray, row_of: np.ndarray) -> pa.Table:
@@ -87,6 +88,8 @@ def _fetch(parts: list[Part], part_of: np.ndarray, row_of: np.ndarray) -> pa.Tab
 
 
 def _holds(table: pa.Table, text: str) -> np.ndarray:
+    text = text.encode(errors="backslashreplace").decode()  # As lone surrogates are stored.
+
     def matches(strings: Iterable[pa.Array]) -> np.ndarray:
         found = (pc.match_substring(column, text, ignore_case=True) for column in strings)
         return reduce(np.logical_or, (np.asarray(pc.fill_null(hit, False)) for hit in found))

@@ -1,0 +1,27 @@
+"""Go through a run's metrics without building a table of every step by every name."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from torchrl_obs.recording.metric_frames import WALL_TIME, Series
+from torchrl_obs.run.run import Run
+
+_NAMES_AT_ONCE = 64
+
+
+def metric_steps(run: Run) -> np.ndarray:
+    """Every step that has a row of metrics, in order."""
+    return np.asarray(run.metrics([WALL_TIME])["step"])
+
+
+def each_metric(run: Run, names: list[str] | None = None) -> Iterator[tuple[str, Series]]:
+    """Each metric, or each of ``names``, that has a value in view, without its gaps."""
+    names = run.metric_names() if names is None else names
+    for start in range(0, len(names), _NAMES_AT_ONCE):
+        table = run.metrics(names[start : start + _NAMES_AT_ONCE])
+        steps = table["step"].to_numpy()
+        for name, column in zip(table.column_names[1:], table.columns[1:], strict=True):
+            logged = column.is_valid().to_numpy() if column.null_count else slice(None)
+            if column.null_count < len(column):
+                yield name, Series(steps[logged], column.to_numpy()[logged])

@@ -1,0 +1,42 @@
+"""A new Weights & Biases run, whose own ``Step`` is the training step."""
+
+from pathlib import Path
+
+import wandb
+
+from torchrl_obs.recording.layout import RecordingError
+from torchrl_obs.run.export import Target
+from torchrl_obs.run.export.destination import make_folder
+from torchrl_obs.run.export.source import Source
+from torchrl_obs.run.summary import run_name
+from torchrl_obs.text import printable
+
+_RESERVED = ("_step", "_timestamp", "_runtime", "_wandb")
+
+
+def write(source: Source, target: Target) -> str:
+    if target.path:
+        make_folder(target.path)  # W&B would quietly fall back to a temporary folder.
+    name, config = printable(run_name(source.run)), source.run.config
+    try:
+        # This machine's load, code and console say nothing about the run.
+        settings = wandb.Settings(
+            console="off",
+            disable_git=True,
+            save_code=False,
+            silent=True,
+            x_disable_meta=True,
+            x_disable_stats=True,
+            x_save_requirements=False,
+        )
+        with wandb.init(
+            project=target.project, name=name, config=config, dir=target.path, settings=settings
+        ) as copy:
+            for step in source.steps():
+                row = {f"{k}_value" if k in _RESERVED else k: v for k, v in step.metrics.items()}
+                copy.log(row | {"_timestamp": step.wall_time}, step=step.number, commit=True)
+            if copy.disabled:
+                raise RecordingError("Nothing was exported, because WANDB_MODE is 'disabled'.")
+            return copy.url if not copy.offline and copy.url else str(Path(copy.dir).parent)
+    except (wandb.Error, ValueError) as error:  # Its settings raise ValueError.
+        raise RecordingError(f"W&B refused the export: {error}") from None

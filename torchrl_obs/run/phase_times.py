@@ -1,0 +1,63 @@
+"""Where the time went, by phase."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from torchrl_obs.run.parts import Part
+
+
+class _Phase(NamedTuple):
+    name: str
+    parent: str | None
+    depth: int
+
+
+def phase_times(parts: Iterable[Part]) -> list[dict[str, Any]]:
+    """A row per phase, the longest first, each followed by the phases inside it.
+
+    Processes run side by side, so ``total_s`` is that of the busiest one in each attempt.
+    ``share`` is its part of the time in the outermost phases. ``calls`` and ``mean_s`` cover all
+    processes.
+    """
+    calls: Counter[_Phase] = Counter()
+    by_process: dict[_Phase, dict[Any, dict[Any, float]]] = {}
+    for part in parts:
+        groups = part.read([*_Phase._fields, "duration_s"]).group_by(_Phase._fields, False)
+        for row in groups.aggregate([("duration_s", "sum"), ([], "count_all")]).to_pylist():
+            phase = _Phase(row["name"], row["parent"], row["depth"])
+            calls[phase] += row["count_all"]
+            writers = by_process.setdefault(phase, {}).setdefault(part.origin["attempt"], {})
+            writer = part.origin["writer"]
+            writers[writer] = writers.get(writer, 0.0) + row["duration_s_sum"]
+
+    totals = {
+        phase: sum(max(writers.values()) for writers in attempts.values())
+        for phase, attempts in by_process.items()
+    }
+    ordered, outermost = _as_tree(sorted(totals, key=totals.__getitem__, reverse=True))
+    whole = sum(totals[phase] for phase in outermost)
+    return [
+        {
+            **phase._asdict(),
+            "calls": calls[phase],
+            "total_s": totals[phase],
+            "mean_s": sum(sum(w.values()) for w in by_process[phase].values()) / calls[phase],
+            "share": totals[phase] / whole if whole else None,
+        }
+        for phase in ordered
+    ]
+
+
+def _as_tree(phases: list[_Phase]) -> tuple[list[_Phase], list[_Phase]]:
+    """Depth first, and the roots. A phase whose parent has not ended is a root too."""
+    ended = {(phase.name, phase.depth) for phase in phases}
+    children: dict[tuple[str | None, int], list[_Phase]] = {}
+    for phase in phases:
+        children.setdefault((phase.parent, phase.depth - 1), []).append(phase)
+    roots = [phase for phase in phases if (phase.parent, phase.depth - 1) not in ended]
+    ordered, pending = [], roots[::-1]
+    while pending:
+        ordered.append(phase := pending.pop())
+        pending += children.pop((phase.name, phase.depth), [])[::-1]
+    return ordered, roots
