@@ -1,0 +1,81 @@
+"""Run a command, and turn whatever ends it into an exit status."""
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from torchrl_obs import __version__
+from torchrl_obs.cli.commands import COMMANDS
+from torchrl_obs.cli.screen import tell
+from torchrl_obs.recording.layout import RecordingError
+
+PROGRAM = "torchrl-obs"
+BAD_INPUT = 2
+
+
+def main() -> None:
+    """The entry point."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # An exit, unlike the default action, lets an export remove its draft.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    status = execute(sys.argv[1:])
+    try:
+        sys.stdout.flush()
+    except OSError:  # Or Python would try again at exit, and print the failure.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(status)
+
+
+def execute(arguments: Sequence[str]) -> int:
+    """Run a command line, and return its exit status."""
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, callback=_root)
+    for command in COMMANDS:
+        app.command()(command)
+    group = typer.main.get_command(app)
+    try:
+        # Not app(), which exits with 1 on a closed pipe and prints arguments as they are.
+        with group.make_context(
+            PROGRAM, list(arguments) or ["--help"], help_option_names=["-h", "--help"]
+        ) as context:
+            group.invoke(context)
+        sys.stdout.flush()
+    except typer.Exit as stop:
+        return stop.exit_code
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        return 0
+    except typer.TyperException as error:
+        where = getattr(getattr(error, "ctx", None), "command_path", PROGRAM)
+        return _refuse(f"{error.format_message().rstrip('.')}. See `{where} --help`.")
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        return _refuse(f"{error.filename}: {cause}." if error.filename else f"{cause}.")
+    except (RecordingError, ImportError) as error:  # The latter names a missing extra.
+        return _refuse(str(error))
+    return 0
+
+
+def _refuse(message: str) -> int:
+    tell(f"{PROGRAM}: {message}")
+    return BAD_INPUT
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"{PROGRAM} {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Look into recordings of RL post-training runs."""

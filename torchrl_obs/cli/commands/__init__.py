@@ -1,0 +1,8 @@
+"""A module per command. Each imports NumPy and Arrow only when it runs, so ``ls`` starts fast."""
+
+from collections.abc import Callable
+
+from torchrl_obs.cli.commands import export, ls, samples, show
+
+# In the order of the help. A function's name is the command's, and its docstring the help.
+COMMANDS: list[Callable[..., None]] = [ls.ls, show.show, samples.samples, export.export]

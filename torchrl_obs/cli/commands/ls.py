@@ -1,0 +1,43 @@
+"""``torchrl-obs ls``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from torchrl_obs.cli.inputs import JsonFlag
+from torchrl_obs.cli.screen import open_screen, print_json, tell
+from torchrl_obs.cli.views import cells
+from torchrl_obs.run.listing import list_runs
+
+
+def ls(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="Searched at any depth.")] = ".",
+    as_json: JsonFlag = False,
+) -> None:
+    """List the runs under a folder, the latest first."""
+    runs = list_runs(Path(folder).expanduser())
+    if as_json:
+        return print_json(runs)
+    if not runs:
+        tell(f"No runs under {Path(folder).absolute()}.")
+        tell("To record one, pass run_dir to PostTrainingLogger, or use Recorder(run_dir).")
+        return None
+    screen = open_screen()
+    rows = [
+        [
+            run["name"],
+            cells.status(run["status"]),
+            run["step"],
+            cells.percent_done(run),
+            run["reward"],
+            run["attempts"] or None,
+            screen.recency(run["updated"]),
+        ]
+        for run in runs
+    ]
+    screen.table(["~name", "status", ">step", ">progress", ">reward", ">attempts", "active"], rows)
+    for run in runs:
+        if run["status"] == "unreadable":
+            tell(f"Warning: cannot read {run['name']}. {run['error']}")
+    return None

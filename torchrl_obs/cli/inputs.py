@@ -1,0 +1,52 @@
+"""The arguments that commands share, and opening the run that one names."""
+
+import logging
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from torchrl_obs.guard import log
+from torchrl_obs.recording.layout import RecordingError
+from torchrl_obs.run.attempts import is_run
+
+if TYPE_CHECKING:
+    from torchrl_obs.run.run import Run
+
+RunArgument = Annotated[
+    str, typer.Argument(metavar="RUN", help="A run directory, or RUN@N for its Nth attempt.")
+]
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+FullFlag = Annotated[bool, typer.Option("--full", help="Do not shorten long text in a terminal.")]
+
+
+@contextmanager
+def open_run(path: str) -> Iterator["Run"]:
+    """Damage is not logged inside this block. The command reports ``run.problems`` itself."""
+    from torchrl_obs.run.run import Run
+
+    level = log.level
+    log.setLevel(logging.ERROR)
+    run = None
+    try:
+        run = Run(path)
+        yield run
+        run.attempts()  # Raises if the run is gone, which may have passed for damage.
+    except (FileNotFoundError, RecordingError) as error:
+        vanished = isinstance(error, FileNotFoundError) and run and str(run.path) in str(error)
+        if run and (vanished or not is_run(run.path)):
+            raise RecordingError(f"{run.path} was deleted or moved while it was read.") from None
+        raise
+    finally:
+        log.setLevel(level)
+
+
+def as_argument(path: str, run: "Run", attempt: int | None = None) -> str:
+    """The run as the user named it, or one of its attempts, quoted for a shell."""
+    if attempt is not None:
+        folder = path.rpartition("@")[0] if run.attempt is not None else path
+        # A path that ends in a dot has no name to put the number after.
+        path = f"{run.path.resolve() if folder.endswith('.') else folder.rstrip('/')}@{attempt}"
+    return shlex.quote(path)

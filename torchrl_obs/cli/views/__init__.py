@@ -1,0 +1,1 @@
+"""Print plain data on a ``Screen``."""

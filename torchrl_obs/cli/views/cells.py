@@ -1,0 +1,64 @@
+"""Small pieces that several views show."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from torchrl_obs.cli.screen import Styled
+from torchrl_obs.run.strict_json import to_json
+
+NOT_FINITE = "!"
+_PROBLEMS_SHOWN = 10
+_BARS = "▁▂▃▄▅▆▇█"
+_STATUS_STYLES = {"running": "cyan", "finished": "green", "cancelled": "yellow", "halted": "yellow"}
+
+
+def status(name: str) -> Styled:
+    return Styled(name, _STATUS_STYLES.get(name, "red"))
+
+
+def percent_done(run: dict[str, Any]) -> str | None:
+    if run["step"] is None or not run["total_steps"]:
+        return None
+    return f"{100 * run['step'] // run['total_steps']}%"
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else to_json(value)
+
+
+def counted(count: int, noun: str) -> str:
+    """A number and its noun.
+
+    >>> counted(1, "step"), counted(1200, "step")
+    ('1 step', '1,200 steps')
+    """
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def first_problems(problems: list[str]) -> list[str]:
+    more = len(problems) - _PROBLEMS_SHOWN
+    return problems[:_PROBLEMS_SHOWN] + (
+        [f"And {more:,} more, which --json lists."] if more > 0 else []
+    )
+
+
+def sparkline(points: Sequence[float | None], low: float, high: float) -> Styled:
+    """A bar per point, on a scale from ``low`` to ``high``.
+
+    >>> sparkline([0, 1, None, math.nan, 7], 0, 7).text
+    '▁▂ !█'
+    """
+    if not math.isfinite(low + high):
+        finite = [point for point in points if point is not None and math.isfinite(point)]
+        low, high = min(finite, default=0), max(finite, default=0)
+    span = high / 2 - low / 2  # Halved, so that it cannot overflow.
+
+    def bar(point: float | None) -> str:
+        if point is None:
+            return " "
+        if not math.isfinite(point):
+            return NOT_FINITE
+        return _BARS[round((point / 2 - low / 2) / span * (len(_BARS) - 1)) if span else 0]
+
+    return Styled("".join(map(bar, points)), "blue", NOT_FINITE, "bold red")

@@ -1,0 +1,25 @@
+"""One step of a run."""
+
+from typing import Any
+
+from torchrl_obs.cli.screen import Screen
+from torchrl_obs.cli.views import sections
+from torchrl_obs.cli.views.rollout import print_rollout
+
+
+def print_step(screen: Screen, step: dict[str, Any], argument: str, full: bool) -> None:
+    """``argument`` is the run as it is typed in a command."""
+    screen.heading(f"{step['name']}, step {step['step']}")
+    screen.fields([("logged", screen.moment(step["time"]))])
+    for heading, noun in (("Signals", "signal"), ("Metrics", "metric")):
+        if values := step[heading.lower()]:
+            screen.heading(heading)
+            screen.table([f"~{noun}", ">value"], values.items())
+    sections.print_phases(screen, step["phases"])
+    sections.print_events(screen, step["events"], len(step["events"]), full)
+    command = f"torchrl-obs samples {argument} --around {step['step']} --window 0"
+    sections.print_rollout_count(screen, step["rollouts"], command)
+    for rank in ("best", "worst"):
+        if rollout := step["rollouts"][rank]:
+            title = "A rollout" if rollout["reward_total"] is None else f"{rank.title()} rollout"
+            print_rollout(screen, title, rollout, full)
