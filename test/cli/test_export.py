@@ -107,7 +107,7 @@ def test_a_file_is_replaced_only_with_force(cli, run_dir, out):
     (path := out / "m.csv").write_text("mine")
     assert "--force" in cli("export", run_dir, "-o", path).refusal()
     assert path.read_text() == "mine"
-    assert "Wrote 20 rows" in cli("export", run_dir, "-o", path, "--force").out
+    assert "Wrote 20 rows" in cli("export", run_dir, "-o", path, "--force").err
     assert path.read_text() == cli("export", run_dir).out
 
 

@@ -48,6 +48,13 @@ def test_json_has_objects_where_the_recording_has_json(cli, chat):
     assert rollout["turns"][2]["tool_calls"] == TURNS[2]["tool_calls"]
 
 
+@pytest.mark.parametrize("call", ["add(2, 2)", '{"cut": ', "[" * 900 + "]" * 900], ids=len)
+def test_a_tool_call_that_is_no_usable_json_stays_text(cli, tmp_path, call):
+    with Recorder(tmp_path) as rec:
+        rec.log_samples(0, [{"turns": [{"role": "assistant", "tool_calls": call}]}])
+    assert cli("samples", tmp_path, "--json").json()["samples"][0]["turns"][0]["tool_calls"] == call
+
+
 @pytest.mark.parametrize(
     ("text", "matched"),
     [("BRIEF", 1), ("hm.", 1), ('"add"', 1), ("(a.*b)", 1), ("F.ur", 0), ("\udcff", 0)],

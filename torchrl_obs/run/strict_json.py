@@ -5,6 +5,8 @@ import re
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from torchrl_obs.config import MAX_DEPTH
+
 if TYPE_CHECKING:
     import pyarrow as pa
 
@@ -40,8 +42,20 @@ def to_objects(table: "pa.Table", stream: str) -> list[dict[str, Any]]:
 def _parsed(text: str | None) -> Any:
     if text and text[0] in "[{":
         with suppress(ValueError, RecursionError):  # A model may write a tool call of any shape.
-            return json.loads(text)
+            value = json.loads(text)
+            return value if len(text) < MAX_DEPTH or _is_shallow(value) else text
     return text
+
+
+def _is_shallow(value: Any) -> bool:
+    """Whether encoders and parsers, which recurse, can be trusted with it."""
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        inside = (item.values() if isinstance(item, dict) else item for item in level)
+        level = [item for items in inside for item in items if isinstance(item, dict | list)]
+        if not level:
+            return True
+    return False
 
 
 def _escape(match: re.Match[str]) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from torchrl_obs.cli.inputs import RunArgument, open_run
-from torchrl_obs.cli.screen import open_screen, print_json, progress, tell
+from torchrl_obs.cli.screen import print_json, progress, tell
 from torchrl_obs.cli.views.cells import counted, first_problems
 from torchrl_obs.recording.layout import Stream
 from torchrl_obs.run import export as exporting
@@ -56,7 +56,7 @@ def export(
         report = {"destination": location, "format": target.format, "table": table}
         print_json(report | {"rows": source.rows, "problems": run.problems})
     else:
-        open_screen().line(f"Wrote {counted(source.rows, 'row')} of {table} to {location}")
+        tell(f"Wrote {counted(source.rows, 'row')} of {table} to {location}")
 
 
 def _default_format(file: Path | None, as_json: bool) -> Format:

@@ -45,10 +45,12 @@ def print_events(screen: Screen, events: list[dict[str, Any]], total: int, full:
     screen.table([">step", "time", "~kind", "~message"], rows)
 
 
-def print_rollout_count(screen: Screen, rollouts: dict[str, Any], command: str) -> None:
+def print_rollout_count(
+    screen: Screen, rollouts: dict[str, Any], command: str, if_none: str = "None were recorded."
+) -> None:
     screen.heading("Rollouts")
     if not rollouts["count"]:
-        screen.note("None were recorded.")
+        screen.note(if_none)
         return
     left_out = rollouts["text_left_out"]
     screen.line(

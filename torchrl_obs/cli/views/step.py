@@ -17,8 +17,9 @@ def print_step(screen: Screen, step: dict[str, Any], argument: str, full: bool) 
             screen.table([f"~{noun}", ">value"], values.items())
     sections.print_phases(screen, step["phases"])
     sections.print_events(screen, step["events"], len(step["events"]), full)
-    command = f"torchrl-obs samples {argument} --around {step['step']} --window 0"
-    sections.print_rollout_count(screen, step["rollouts"], command)
+    command = f"torchrl-obs samples {argument} --around {step['step']}"
+    none = f"None at this step. Look nearby: {command}"
+    sections.print_rollout_count(screen, step["rollouts"], f"{command} --window 0", none)
     for rank in ("best", "worst"):
         if rollout := step["rollouts"][rank]:
             title = "A rollout" if rollout["reward_total"] is None else f"{rank.title()} rollout"

@@ -32,11 +32,11 @@ def write(source: Source, target: Target) -> str:
         with wandb.init(
             project=target.project, name=name, config=config, dir=target.path, settings=settings
         ) as copy:
+            if copy.disabled:
+                raise RecordingError("Nothing was exported, because WANDB_MODE is 'disabled'.")
             for step in source.steps():
                 row = {f"{k}_value" if k in _RESERVED else k: v for k, v in step.metrics.items()}
                 copy.log(row | {"_timestamp": step.wall_time}, step=step.number, commit=True)
-            if copy.disabled:
-                raise RecordingError("Nothing was exported, because WANDB_MODE is 'disabled'.")
             return copy.url if not copy.offline and copy.url else str(Path(copy.dir).parent)
     except (wandb.Error, ValueError) as error:  # Its settings raise ValueError.
         raise RecordingError(f"W&B refused the export: {error}") from None
