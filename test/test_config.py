@@ -1,24 +1,55 @@
 import argparse
 import dataclasses
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from omegaconf import OmegaConf
 
-from torchrl_obs.config import REDACTED, plain_config
+from torchrl_obs.config import REDACTED, plain_config, without_secrets
 
 
 @pytest.mark.parametrize(
     "name",
-    ["token", "HF_TOKEN", "hubToken", "api_key", "apiKey", "WANDB_API_KEY", "db.password", "auth"],
+    [
+        "token",
+        "HF_TOKEN",
+        "hubToken",
+        "api_key",
+        "apiKey",
+        "WANDB_API_KEY",
+        "db.password",
+        "auth",
+        "db_pass",
+        "session_token",
+        "api_tokens",
+        "AWS_SECRET_ACCESS_KEY",
+        "client_secret",
+    ],
 )
 def test_secrets_are_removed_by_name(name):
     assert plain_config({"a": [{name: "hunter2"}]}) == {"a": [{name: REDACTED}]}
 
 
 @pytest.mark.parametrize(
-    "name", ["max_new_tokens", "pad_token", "eos_token_id", "tokenizer", "reward_key", "author"]
+    "name",
+    [
+        "max_new_tokens",
+        "pad_token",
+        "eos_token_id",
+        "tokenizer",
+        "reward_key",
+        "author",
+        "max_token",
+        "num_token",
+        "first_pass",
+        "norm_by_token",
+        "forward_pass",
+        "pass_at_k",
+        "max_tokens",
+    ],
 )
 def test_settings_that_look_like_secrets_are_kept(name):
     assert plain_config({name: "x"}) == {name: "x"}
@@ -33,6 +64,16 @@ def test_settings_that_look_like_secrets_are_kept(name):
         "train --api-key hunter2",
         "https://hooks.slack.com/services/hunter2",
         "Bearer hunter2",
+        "postgres://me:a/hunter2@host/db",
+        "https://host/blob?se=1&sig=hunter2",
+        "docker run --env HF_TOKEN=hunter2",
+        "--env=lr=1,HF_TOKEN=hunter2",
+        "login(password='my hunter2')",
+        "api_key = 'hunter2'",
+        "bad config {'lr': 1, 'api_key': 'hunter2'}",
+        '{"token":"hunter2"}',
+        "Authorization: Basic hunter2",
+        "-----BEGIN RSA PRIVATE KEY-----\nhunter2\n-----END RSA PRIVATE KEY-----",
         "hf_hunter2" + "a" * 27,
     ],
 )
@@ -42,9 +83,46 @@ def test_secrets_are_removed_from_text(text):
     assert REDACTED in cleaned
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "train --max-token 5 --first-pass 1 num_token=3 norm_by_token=true --use-token --lr 1",
+        "http://host:8080/users/@me",
+        "SyntaxError: unexpected token: }",
+        "KeyError: missing key: 'reward'",
+    ],
+)
+def test_ordinary_text_is_kept(text):
+    assert without_secrets(text) == text
+
+
+def test_a_value_can_show_that_a_token_is_a_setting():
+    config = {"tool_token": "<|tool|>", "blank_token": 7, "use_auth_token": True, "hf_token": None}
+    assert plain_config(config) == config
+    assert plain_config({"password": 1234}) == {"password": REDACTED}
+
+
 def test_secrets_are_removed_from_a_list_of_arguments():
-    cleaned = plain_config({"argv": ["--token", "hunter2", "--lr", "1"]})
-    assert cleaned == {"argv": ["--token", REDACTED, "--lr", "1"]}
+    cleaned = plain_config({"argv": ["--token", "hunter2", "--use-token", "--lr", "1"]})
+    assert cleaned == {"argv": ["--token", REDACTED, "--use-token", "--lr", "1"]}
+
+
+def test_secrets_are_removed_from_keys():
+    assert plain_config({"s3://me:hunter2@data": 1}) == {f"s3://{REDACTED}@data": 1}
+
+
+LONG_STRINGS = """
+from torchrl_obs.config import plain_config
+units = ["a", "A", "aA", "a_", "-", " ", "a=", "--a ", "://", "://a:", "a:", "a: ", "sk-", "<"]
+for unit in [*units, "token=", "token='", "'token': ", "hf_"]:
+    text = unit * (300_000 // len(unit))
+    plain_config({text: text, "token": text, "list": ["--a" + text, "x://" + text]})
+"""
+
+
+def test_long_strings_take_linear_time():
+    # Seconds if it is linear. One quadratic pattern would take some 10**10 steps a string.
+    subprocess.run([sys.executable, "-c", LONG_STRINGS], check=True, timeout=200)
 
 
 @dataclasses.dataclass
@@ -68,6 +146,15 @@ def test_kinds_of_config(config):
 def test_hydra_values_that_cannot_be_resolved_are_no_error():
     config = OmegaConf.create({"a": "???", "b": "${oc.env:NO_SUCH_VARIABLE}", "c": ["${nope}"]})
     assert set(plain_config(config)) == {"a", "b", "c"}
+
+
+def test_64_levels_are_kept_and_65_refused():
+    config = 1
+    for _ in range(64):
+        config = {"a": config}
+    assert plain_config(config) == config
+    with pytest.raises(ValueError, match="64 levels"):
+        plain_config({"a": config})
 
 
 def test_a_config_that_holds_itself_is_refused():

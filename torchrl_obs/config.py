@@ -16,23 +16,34 @@ REDACTED = "<redacted>"
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_ENDING = re.compile(
     r"(password|passwd|passphrase|secret|credential|apikey|authorization|cookie)s?$"
-    r"|(^|_)(auth|pwd|pass|dsn|webhook|webhook_url)$"
-    r"|(^|_)(api|access|secret|private|auth|license|ssh|account|wandb|openai|anthropic|hf)_keys?$"
-    r"|^key$|token$"
+    r"|(^|_)(auth|pwd|dsn|webhook|webhook_url)$"
+    r"|(^|_)(api|access|secret|private|auth|license|ssh|account|encryption|signing|subscription"
+    r"|master|wandb|openai|anthropic|hf)_(key|token)s?$"
+    r"|(^|_)(db|database|user|admin|root|login|proxy|smtp|mail|email|ftp|ssh|redis|mysql|postgres"
+    r"|pg|mongo)_pass$"
+    r"|^(key|pass)$"
 )
-# Tokens of a vocabulary are settings, not credentials.
-_VOCABULARY_TOKEN = re.compile(
-    r"(^|_)(pad|eos|bos|unk|sep|cls|mask|stop|start|end|special|image|video|audio|think|answer"
-    r"|eot|eod|per)_token$"
+# Any other name that ends in "token" is a credential, but for those of a vocabulary and for counts.
+_TOKEN_SETTING = re.compile(
+    r"(^|_)(pad|eos|bos|unk|sep|cls|mask|stop|start|end|special|image|video|audio|think|answer|eot"
+    r"|eod|per|by|max|min|num|n|first|last|next|prompt|response|completion)_token$"
 )
+_VOCABULARY_ENTRY = re.compile(r"<.*>|\[.*\]")
 _SECRET_IN_TEXT = re.compile(
-    r"(?<=://)[^/\s]+(?=@)"
+    r"(?<=://)([^/\s]+|[^/\s:@]*:(?!\d+/)[^\s@]{1,256})(?=@)"  # A password may hold a slash.
     r"|(?<=hooks\.slack\.com/)\S+"
     r"|(?<=Bearer )\S+"
-    r"|\b(hf_[A-Za-z0-9]{30,}|sk-[\w-]{20,}|gh[pousr]_\w{30,})"
+    r"|(?i:(?<=[?&]sig=)|(?<=[?&-]signature=))[^\s&]+"
+    r"|\b(hf_[A-Za-z0-9]{30,}|sk-[\w-]{20,}|(gh[pousr]|github_pat)_\w{30,})"
+    r"|(?s:(?<=PRIVATE KEY-----)\s.*)"
 )
 _FLAG = re.compile(r"--[\w.-]+")
-_ASSIGNMENT = re.compile(rf"(?<![\w.-])([\w.-]+=|{_FLAG.pattern} +(?!-))[^\s&;?]+")
+# As in --name value, name=value, "name": value and two_words: value. Not "unexpected token: x".
+_NAME = re.compile(
+    r"(?<![\w.-])(?:--[\w.-]++ ++(?!-)|[\w.-]++(?:[\"']?(?:=| = )|[\"']: ?)"
+    r"|(?!(?i:token|key|pass|secret):)[\w.-]++: )"
+)
+_VALUE = re.compile(r"\"[^\"\n]{0,4096}\"|'[^'\n]{0,4096}'|(?:Basic |Bearer |Token )?[^\s&;]+")
 
 
 def plain_config(config: Any) -> dict[str, Any]:
@@ -52,7 +63,13 @@ def plain_config(config: Any) -> dict[str, Any]:
 def without_secrets(text: str) -> str:
     """Remove credentials in URLs, secret arguments, and strings shaped like API tokens."""
     text = _SECRET_IN_TEXT.sub(REDACTED, text)
-    return _ASSIGNMENT.sub(lambda m: m[1] + REDACTED if _is_secret(m[1]) else m[0], text)
+    pieces, done = [], 0
+    for name in _NAME.finditer(text):
+        is_secret = name.start() >= done and _names_secret(name[0])
+        if is_secret and (value := _VALUE.match(text, name.end())):
+            pieces += [text[done : name.end()], REDACTED]
+            done = value.end()
+    return "".join([*pieces, text[done:]])
 
 
 def _plain(value: Any, depth: int) -> Any:
@@ -69,15 +86,19 @@ def _plain(value: Any, depth: int) -> Any:
     elif getattr(value, "ndim", None) == 0:
         return _plain(value.item(), depth + 1)
     if isinstance(value, Mapping):
-        return {printable(str(key)): _item(value, key, str(key), depth) for key in value}
+        return {_text(key): _item(value, key, str(key), depth) for key in value}
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
         items: list[Any] = []
         for index in range(len(value)):
             # In a list of command-line arguments, a flag names the value after it.
-            flag = items[-1] if items and _FLAG.fullmatch(str(items[-1])) else ""
-            items.append(_item(value, index, flag, depth))
+            after_flag = items and isinstance(items[-1], str) and _FLAG.fullmatch(items[-1])
+            items.append(_item(value, index, items[-1] if after_flag else "", depth))
         return items
-    return without_secrets(printable(str(value)))
+    return _text(value)
+
+
+def _text(value: Any) -> str:
+    return printable(without_secrets(str(value)))
 
 
 def _item(container: Any, key: Any, name: str, depth: int) -> Any:
@@ -85,11 +106,21 @@ def _item(container: Any, key: Any, name: str, depth: int) -> Any:
         value = container[key]
     except Exception as error:  # noqa: BLE001  OmegaConf resolves on access, with any resolver.
         return f"<{type(error).__name__}>"
-    if _is_secret(name) and not isinstance(value, bool | None):
+    if _names_secret(name) and not _is_setting(name, value):
         return REDACTED
     return _plain(value, depth + 1)
 
 
-def _is_secret(name: str) -> bool:
+def _names_secret(name: str) -> bool:
     words = "_".join(_WORD.findall(name)).lower()
-    return bool(_SECRET_ENDING.search(words)) and not _VOCABULARY_TOKEN.search(words)
+    is_token = words.endswith("token") and not _TOKEN_SETTING.search(words)
+    return is_token or bool(_SECRET_ENDING.search(words))
+
+
+def _is_setting(name: str, value: Any) -> bool:
+    """Whether the value cannot be the secret that its name suggests."""
+    is_token = name.lower().endswith("token")
+    if isinstance(value, str):
+        is_next_flag = _FLAG.fullmatch(name) and _FLAG.fullmatch(value)
+        return bool(is_next_flag or (is_token and _VOCABULARY_ENTRY.fullmatch(value)))
+    return isinstance(value, bool | None) or (is_token and isinstance(value, int | float))
