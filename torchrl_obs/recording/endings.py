@@ -36,7 +36,8 @@ def end_with_the_process(end: End) -> None:
         end(*ending_of(None if error is earlier or interactive else error))
 
     _open[end] = Finalize(None, at_exit, exitpriority=0)  # atexit skips multiprocessing children.
-    _swap_sigterm_handler(signal.SIG_DFL, _on_sigterm)
+    if os.getpid() != 1:  # The first process of a container lives on after SIGTERM.
+        _swap_sigterm_handler(signal.SIG_DFL, _on_sigterm)
 
 
 def forget(end: End) -> None:

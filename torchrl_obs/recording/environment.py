@@ -29,7 +29,7 @@ def describe_environment() -> dict[str, Any]:
 
 def _git_commit() -> dict[str, Any]:
     """Of the checkout that holds the script, else of the working directory."""
-    for folder in dict.fromkeys([Path(sys.argv[0]).parent, Path()]):
+    for folder in dict.fromkeys([*(Path(script).parent for script in sys.argv[:1]), Path()]):
         with suppress(OSError, subprocess.SubprocessError):  # No git, or no checkout.
             lines = subprocess.run(
                 _GIT_STATUS, cwd=folder, capture_output=True, check=True, timeout=_GIT_TIMEOUT_S

@@ -4,7 +4,8 @@ import os
 import re
 import uuid
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+from zlib import crc32
 
 import msgspec
 
@@ -15,6 +16,8 @@ INFO_FILE = "writer.json"
 STATE_FILE = "state"
 MAIN_FOLDER = re.compile(r"attempt-(\d+)")
 JOINED_PREFIX = "joined-"
+_SEGMENT = re.compile(r"([a-z]+)-([0-9]{8})\.segment")
+_CHECKSUM_KEY = b',"crc32":'
 
 Stream = Literal["metrics", "samples", "events", "phases"]
 
@@ -33,7 +36,12 @@ class Process(msgspec.Struct):
 
 
 class WriterInfo(msgspec.Struct, kw_only=True):
-    """What never changes about a writer. Only the main one describes the run."""
+    """What never changes about a writer. Only the main one describes the run.
+
+    Attributes:
+        provisional: It is a rank that could not see its rank 0 alive, so it may belong to an
+            attempt that had not started yet.
+    """
 
     id: str
     attempt: int
@@ -41,6 +49,7 @@ class WriterInfo(msgspec.Struct, kw_only=True):
     started: float
     folder: str
     process: Process
+    provisional: bool = False
     algorithm: str | None = None
     start_step: int = 0
     total_steps: int | None = None
@@ -50,7 +59,7 @@ class WriterInfo(msgspec.Struct, kw_only=True):
 
 
 class _Format(msgspec.Struct):
-    format_version: int
+    format_version: Annotated[int, msgspec.Meta(ge=1)]
 
 
 def main_folder(attempt: int) -> str:
@@ -68,8 +77,38 @@ def segment_name(stream: Stream, number: int) -> str:
 
 def segment_paths(folder: Path, stream: Stream) -> list[Path]:
     """A writer's segments of one stream, oldest first."""
-    names = sorted(os.listdir(folder))
-    return [folder / n for n in names if n.startswith(f"{stream}-") and n.endswith(".segment")]
+    numbers = _segment_numbers(folder, stream)
+    if numbers and len(numbers) <= max(numbers):  # A listing can miss a file that is being sealed.
+        numbers |= _segment_numbers(folder, stream)
+    return [folder / segment_name(stream, number) for number in sorted(numbers)]
+
+
+def _segment_numbers(folder: Path, stream: Stream) -> set[int]:
+    matches = map(_SEGMENT.fullmatch, os.listdir(folder))
+    return {int(match[2]) for match in matches if match and match[1] == stream}
+
+
+def spare_info_name(writer_id: str) -> str:
+    """A second copy of ``INFO_FILE``, whose name also tells a writer that the folder is its own."""
+    return f"writer-{writer_id}.json"
+
+
+def save_info(folder: Path, info: WriterInfo) -> None:
+    body = msgspec.json.encode(info).removesuffix(b"}")
+    for name in (spare_info_name(info.id), INFO_FILE):
+        replace_file(folder / name, b"%s%s%d}" % (body, _CHECKSUM_KEY, crc32(body)))
+
+
+def load_info(path: Path) -> WriterInfo | None:
+    """``None`` if the file is missing or damaged."""
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return None
+    body, _, checksum = content.rstrip().rpartition(_CHECKSUM_KEY)
+    if not body or checksum != b"%d}" % crc32(body):
+        return None
+    return msgspec.json.decode(content, type=WriterInfo)
 
 
 def check_format(recording: Path) -> None:
@@ -77,8 +116,13 @@ def check_format(recording: Path) -> None:
     path = recording / FORMAT_FILE
     try:
         version = msgspec.json.decode(path.read_bytes(), type=_Format).format_version
-    except msgspec.DecodeError as error:
-        raise RecordingError(f"{path} is damaged: {error}.") from None
+    except OSError as error:
+        raise RecordingError(f"{path} cannot be read: {error.strerror}.") from None
+    except (msgspec.DecodeError, UnicodeError):
+        raise RecordingError(
+            f'{path} is damaged. If this release wrote it, restore it as {{"format_version": '
+            f"{FORMAT_VERSION}}}."
+        ) from None
     if version > FORMAT_VERSION:
         raise RecordingError(
             f"{recording.parent} has recording format version {version}, and this torchrl_obs "
@@ -95,7 +139,7 @@ def create(recording: Path) -> None:
         replace_file(recording / FORMAT_FILE, msgspec.json.encode(_Format(FORMAT_VERSION)))
 
 
-def replace_file(path: Path, content: bytes | memoryview) -> None:
+def replace_file(path: Path, content: bytes) -> None:
     """Put ``content`` at ``path`` so that a reader or a crash sees all of it or none."""
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:

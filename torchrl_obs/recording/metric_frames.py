@@ -35,8 +35,7 @@ class RowLayout:
     def __init__(self, names: tuple[str, ...]) -> None:
         encoded = msgspec.msgpack.encode(names)
         self.id = _layout_id(encoded)
-        # Twice, so that one damaged frame cannot cost all the rows that depend on it.
-        self.declaration = frame(_NAMES_FOLLOW + encoded) * 2
+        self.declaration = frame(_NAMES_FOLLOW + encoded)
         self.pack = struct.Struct(f"{ROW_START.format}{len(names)}d").pack
         self.rewards = [name for name in names if name in SPELLINGS["reward_mean"]]
 
@@ -45,14 +44,15 @@ class MetricDecoder:
     """Decodes one segment, in as many pieces as it arrives in.
 
     Attributes:
-        nameless: How many rows were dropped because their names were lost.
+        nameless: Rows whose names were damaged. They wait for the next copy of those.
     """
 
     def __init__(self) -> None:
         self._names: dict[bytes, list[str]] = {}
-        self.nameless = 0
+        self.nameless: list[bytes] = []
 
     def decode(self, payloads: list[bytes]) -> dict[str, Series]:
+        payloads, self.nameless = self.nameless + payloads, []
         positions = defaultdict(list)
         for position, payload in enumerate(payloads):
             positions[payload[:_ID_SIZE]].append(position)
@@ -63,7 +63,7 @@ class MetricDecoder:
         pieces = defaultdict(list)
         for layout_id, rows in positions.items():
             if layout_id not in self._names:
-                self.nameless += len(rows)
+                self.nameless += [payloads[row] for row in rows]
                 continue
             words = np.frombuffer(b"".join([payloads[row] for row in rows]), "<f8")
             _, steps, *columns = words.reshape(len(rows), -1).T.copy()

@@ -1,6 +1,5 @@
 """Record a run from any training loop, with no torch."""
 
-import errno
 import functools
 import os
 import threading
@@ -99,27 +98,29 @@ class Recorder:
         if is_main:
             description["environment"] = describe_environment()
         recording = Path(run_dir).expanduser().absolute() / FOLDER
-        self._writer = Writer(recording, self._guard, rank, description if is_main else None)
-        try:
-            self._writer.open()
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                raise
-            with self._writer.disk_guard():
-                raise
+        self._writer = Writer(
+            recording,
+            self._guard,
+            rank,
+            description if is_main else None,
+            provisional=None if rank and not join else False,
+        )
+        self._writer.open()
         _recorders.add(self)
 
-    def log_step(self, step: int, **metrics: Any) -> None:
+    def log_step(self, step: int | None = None, /, **metrics: Any) -> None:
         """Record numbers under their keywords. NumPy and tensor scalars count, ``None`` does not.
 
         Dicts and lists are flattened, with ``/`` in the names. Steps may repeat and go back.
         """
-        step = self._step = step_or_latest(step, self._step, self._guard) or 0
+        if step is None:  # It is positional so that a dict of metrics may hold "step" too.
+            step = metrics.pop("step", None)
+        step = self._step = step_or_latest(step, self._step, self._guard)
         self._log_row(metrics, step)
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         """Like :meth:`log_step`, for a mapping. It does not move the latest step."""
-        self._log_row(metrics, self._resolve(step) or 0)
+        self._log_row(metrics, self._resolve(step))
 
     def log_samples(
         self,
@@ -139,16 +140,17 @@ class Recorder:
             load_text: Gives the text keys of the sample at an index. It is called only for those
                 whose text is kept, which spares decoding the rest.
         """
-        step = self._resolve(step) or 0
+        step = self._resolve(step)
         with self._guard("the rollouts", "Pass a list of dicts."):
-            if frames := sample_frames(step, samples, load_text, self._budget, self._guard):
+            if frames := sample_frames(step or 0, samples, load_text, self._budget, self._guard):
                 self._writer.append("samples", step, b"".join(frames))
 
     def log_event(self, kind: str, step: int | None = None, message: str = "") -> None:
         """Record a moment, such as a checkpoint."""
-        text = shorten(str(message), MAX_MESSAGE_CHARACTERS)
-        event = records.Event(self._resolve(step), time.time(), str(kind), text)
-        self._writer.append("events", None, frame(records.encode(event)))
+        with self._guard("an event", "Pass strings."):
+            text = shorten("" if message is None else str(message), MAX_MESSAGE_CHARACTERS)
+            event = records.Event(self._resolve(step), time.time(), self._name(kind), text)
+            self._writer.append("events", None, frame(records.encode(event)))
 
     @contextmanager
     def phase(self, name: str, step: int | None = None) -> Iterator[None]:
@@ -156,7 +158,7 @@ class Recorder:
 
         Phases nest. One that has no step, and ends before the first, gives only the span.
         """
-        start = time.perf_counter()
+        name, start = self._name(name), time.perf_counter()
         try:
             with self.span(name, step):
                 yield
@@ -168,14 +170,15 @@ class Recorder:
     def span(self, name: str, step: int | None = None) -> Iterator[None]:
         """Like :meth:`phase`, without the metric."""
         parents, wall_time, start = _open_phases.get(), time.time(), time.perf_counter()
-        _open_phases.set((*parents, str(name)))
+        name = self._name(name)
+        _open_phases.set((*parents, name))
         try:
             yield
         finally:
             _open_phases.set(parents)
             phase = records.Phase(
                 step=self._resolve(step),
-                name=str(name),
+                name=name,
                 start=wall_time,
                 duration_s=time.perf_counter() - start,
                 parent=parents[-1] if parents else None,
@@ -193,7 +196,8 @@ class Recorder:
 
         A ``with`` block, or the end of the process, does this with the status that fits.
         """
-        self._writer.end(one_of("status", status, get_args(Ending)), error)
+        ending = one_of("status", status, get_args(Ending))
+        self._writer.end(ending, None if error is None else str(error))
 
     def __enter__(self) -> Self:
         return self
@@ -206,10 +210,11 @@ class Recorder:
     ) -> None:
         self.close(*ending_of(error))
 
-    def _log_row(self, metrics: Mapping[str, Any], step: int) -> None:
+    def _log_row(self, metrics: Mapping[str, Any], step: int | None) -> None:
+        """With no step the row goes to step 0, but does not replace older attempts from there."""
         try:
             layout = self._names.layouts[tuple(metrics)]
-            payload = layout.pack(layout.id, step, time.time(), *metrics.values())
+            payload = layout.pack(layout.id, step or 0, time.time(), *metrics.values())
         except Exception:  # noqa: BLE001  New names or an odd value, which the slow path reports.
             accepted = None
             with self._guard("the metrics", "Pass a mapping of names to numbers."):
@@ -217,7 +222,7 @@ class Recorder:
             if accepted is None:
                 return
             layout, metrics = accepted
-            payload = layout.pack(layout.id, step, time.time(), *metrics.values())
+            payload = layout.pack(layout.id, step or 0, time.time(), *metrics.values())
         for name in layout.rewards:
             self._writer.state.rewards[name] = float(metrics[name])
         self._writer.append("metrics", step, frame(payload), layout.declaration)
@@ -225,20 +230,24 @@ class Recorder:
     def _resolve(self, step: Any) -> int | None:
         return step_or_latest(step, self._step, self._guard)
 
+    def _name(self, name: Any) -> str:
+        with self._guard("the name of an event or phase", "Pass a string."):
+            return str(name)
+        return type(name).__name__
+
 
 def _job_url(url: str | None) -> str | None:
     if url and not url.startswith(("http://", "https://")):
-        raise ValueError(f"job_url must start with http:// or https://, got {url!r}.")
+        raise ValueError(
+            f"job_url must start with http:// or https://, got {without_secrets(url)!r}."
+        )
     return printable(without_secrets(url)) if url else None
 
 
 def _join_after_fork() -> None:
     """A child gets files of its own, when it first logs."""
     for recorder in _recorders:
-        parent = recorder._writer
-        recorder._writer = Writer(
-            parent.recording, recorder._guard, parent.rank, None, parent.attempt
-        )
+        recorder._writer = recorder._writer.for_forked_child()
 
 
 os.register_at_fork(after_in_child=_join_after_fork)

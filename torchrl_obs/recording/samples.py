@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sized
 from typing import Any
 
 import msgspec
@@ -25,6 +25,8 @@ def _label(value: Any) -> str | None:
 
 
 def _whole(value: Any) -> int:
+    if type(value) is int and abs(value) < 2**63:
+        return value
     real = number(value)
     if not real.is_integer() or abs(real) >= 2**63:
         raise ValueError(f"{real} is not a whole number")
@@ -57,32 +59,43 @@ def sample_frames(
     guard: Guard,
 ) -> list[bytes]:
     """A frame for each rollout. One bad rollout or field costs only itself."""
-    sources, rows, extras = [], [], []
-    for source in samples:
-        if not isinstance(source, Mapping):
-            with guard("a rollout"):
+    rows, sources = [], []
+    for position, source in enumerate(samples):
+        with guard("a rollout", "Pass a list of dicts."):
+            if not isinstance(source, Mapping):
                 raise MetricError(f"It is a {type(source).__name__}. Pass a list of dicts.")
-            continue
-        extra = {key: source[key] for key in source.keys() - _KNOWN_KEYS}
-        sources.append(source)
-        rows.append(_numbers(step, source, extra, guard))
-        extras.append(extra)
+            extra = _extra(source)
+            rows.append(_numbers(step, source, extra, guard))
+            sources.append((position, source, extra))
 
     kept = budget.choose(step, rows)
     frames = []
-    for index, (source, row, extra) in enumerate(zip(sources, rows, extras, strict=True)):
+    for index, (row, (position, source, extra)) in enumerate(zip(rows, sources, strict=True)):
         payload = None
-        if extra:
-            with guard("a rollout's metadata", "Use strings as its keys."):
-                row.metadata = _metadata(extra, _SMALL_METADATA_CHARACTERS)
         if index in kept:
             with guard("a rollout's text", "Pass strings, and turns as a list of dicts."):
-                payload = _with_text(row, load_text(index) if load_text else source, extra)
+                texts = {**source, **load_text(position)} if load_text else source
+                payload = _with_text(row, texts, _metadata(extra, math.inf, guard))
         if payload is None:
-            row.text_left_out = bool(load_text) or any(source.get(k) for k in TEXT_COLUMNS)
+            row.text_left_out = bool(load_text) or any(
+                source.get(name) is not None for name in TEXT_COLUMNS
+            )
+            row.metadata = _metadata(extra, _SMALL_METADATA_CHARACTERS, guard)
             payload = encode(row)
+            if len(payload) > MAX_ROLLOUT_BYTES:
+                with guard("a rollout's ids, reward components and metadata"):
+                    _check_size(payload)
+                row.group_id = row.prompt_id = row.reward_components = row.metadata = None
+                payload = encode(row)
         frames.append(frame(payload))
     return frames
+
+
+def _extra(source: Mapping[str, Any]) -> dict[Any, Any]:
+    extra = {key: value for key, value in source.items() if key not in _KNOWN_KEYS}
+    if "metadata" in extra and isinstance(extra["metadata"], Mapping):
+        extra.update(extra.pop("metadata"))
+    return extra
 
 
 def _numbers(step: int, source: Mapping[str, Any], extra: dict[str, Any], guard: Guard) -> Sample:
@@ -92,7 +105,7 @@ def _numbers(step: int, source: Mapping[str, Any], extra: dict[str, Any], guard:
         if value is not None and type(value) is not ready:
             try:
                 value = convert(value)
-            except (AttributeError, OverflowError, RuntimeError, TypeError, ValueError):
+            except Exception:
                 extra[name], value = value, None
                 if name != "policy_version":  # TorchRL's versions may be UUIDs.
                     with guard(f"a rollout's {name}", "It is kept as metadata. Pass a number."):
@@ -119,37 +132,49 @@ def _first_user_turn(source: Mapping[str, Any]) -> Any:
     )
 
 
-def _metadata(extra: dict[str, Any], limit: float) -> str | None:
-    if isinstance(extra.get("metadata"), Mapping):
-        extra = {key: value for key, value in extra.items() if key != "metadata"} | dict(
-            extra["metadata"]
-        )
-    small = {key: extra[key] for key in sorted(extra, key=str) if len(as_json(extra[key])) <= limit}
-    return as_json(small) if small else None
+def _metadata(extra: dict[Any, Any], limit: float, guard: Guard) -> str | None:
+    """A JSON object of the entries that take at most ``limit`` characters."""
+    entries = []
+    for key, value in extra.items():
+        try:
+            # Spares encoding every rollout's token ids only to find them too long.
+            if (
+                isinstance(value, Sized)
+                and getattr(value, "ndim", None) != 0
+                and len(value) > limit
+            ):
+                continue
+            if len(text := as_json(value)) <= limit:
+                entries.append(f"{as_json(str(key))}: {text}")
+        except Exception:
+            with guard("a rollout's metadata", "Pass numbers, strings, lists and dicts."):
+                raise
+    return f"{{{', '.join(entries)}}}" if entries else None
 
 
-def _with_text(row: Sample, source: Mapping[str, Any], extra: dict[str, Any]) -> bytes:
+def _with_text(row: Sample, source: Mapping[str, Any], metadata: str | None) -> bytes:
     texts: dict[str, Any] = {name: as_text(source.get(name)) for name in TEXT_COLUMNS[:-1]}
-    if source.get("turns"):
-        texts["turns"] = turns = [_turn(turn) for turn in source["turns"]]
-        first = {turn.role: turn for turn in reversed(turns)}
-        reply = next((turn for turn in reversed(turns) if turn.role == "assistant"), None)
-        for name, text in (
-            ("system_text", "system" in first and first["system"].content),
-            ("prompt_text", "user" in first and first["user"].content),
-            ("thinking_text", reply and reply.thinking),
-            ("completion_text", reply and reply.content),
-        ):
-            texts[name] = texts[name] or text or None
-    if extra:
-        texts["metadata"] = _metadata(extra, math.inf)
-    payload = encode(msgspec.structs.replace(row, **texts))
+    turns = [_turn(turn) for turn in source.get("turns") or ()]
+    row = msgspec.structs.replace(row, **texts, turns=turns or None, metadata=metadata)
+    payload = encode(row)
+    _check_size(payload)  # Before the copies below, which are not the user's doing.
+    if not turns:
+        return payload
+    first = {turn.role: turn.content for turn in reversed(turns)}
+    row.system_text = row.system_text or first.get("system")
+    row.prompt_text = row.prompt_text or first.get("user")
+    if reply := next((turn for turn in reversed(turns) if turn.role == "assistant"), None):
+        row.thinking_text = row.thinking_text or reply.thinking
+        row.completion_text = row.completion_text or reply.content
+    return encode(row)
+
+
+def _check_size(payload: bytes) -> None:
     if len(payload) > MAX_ROLLOUT_BYTES:
         raise MetricError(
             f"It has {len(payload):,} bytes, and the limit is {MAX_ROLLOUT_BYTES >> 20} MiB. Its "
             "numbers are kept. Shorten tool output and metadata before logging them."
         )
-    return payload
 
 
 def _turn(message: Mapping[str, Any]) -> Turn:

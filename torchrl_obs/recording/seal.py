@@ -13,8 +13,8 @@ from torchrl_obs.recording import records
 from torchrl_obs.recording.frames import scan
 from torchrl_obs.recording.layout import Stream, replace_file
 from torchrl_obs.recording.metric_frames import MetricDecoder
+from torchrl_obs.recording.sealed_file import with_checksums
 
-PARQUET_MARK = b"PAR1"
 # In the file's metadata: the name of the metric in each row group.
 NAMES_KEY = b"metrics"
 
@@ -22,13 +22,14 @@ _SERIES_SCHEMA = pa.schema(
     [pa.field("step", pa.int64(), False), pa.field("value", pa.float64(), False)]
 )
 _BYTES_PER_ROW_GROUP = 1 << 20
-_OPTIONS = {"write_page_checksum": True, "write_statistics": ["step"]}
+_OPTIONS = {"compression": "zstd", "write_statistics": ["step"]}
 
 
 def seal(stream: Stream, path: Path) -> None:
+    """Replace the journal at ``path``, which must not grow again."""
     data = path.read_bytes()
     payloads, damaged, end = scan(data)
-    if damaged or end < len(data):
+    if damaged or not payloads or end < len(data):
         return  # It stays a journal, so that readers report the damage.
     sink = pa.BufferOutputStream()
     if stream == "metrics":
@@ -36,8 +37,8 @@ def seal(stream: Stream, path: Path) -> None:
     else:
         rows_per_group = max(1, len(payloads) * _BYTES_PER_ROW_GROUP // len(data))
         table = records.decode(stream, payloads)
-        pq.write_table(table, sink, rows_per_group, compression="zstd", **_OPTIONS)
-    replace_file(path, memoryview(sink.getvalue()))
+        pq.write_table(table, sink, rows_per_group, **_OPTIONS)
+    replace_file(path, with_checksums(sink.getvalue().to_pybytes()))
 
 
 def _write_metrics(sink: pa.NativeFile, payloads: list[bytes]) -> None:
@@ -46,7 +47,6 @@ def _write_metrics(sink: pa.NativeFile, payloads: list[bytes]) -> None:
     with pq.ParquetWriter(
         sink,
         schema,
-        compression="zstd",
         use_dictionary=False,
         column_encoding={"step": "DELTA_BINARY_PACKED", "value": "BYTE_STREAM_SPLIT"},
         **_OPTIONS,

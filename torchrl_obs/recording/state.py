@@ -13,7 +13,7 @@ import msgspec
 import psutil
 
 from torchrl_obs.recording.frames import frame, scan
-from torchrl_obs.recording.layout import INFO_FILE, STATE_FILE, Process, WriterInfo
+from torchrl_obs.recording.layout import STATE_FILE, Process, Stream, WriterInfo
 
 Ending = Literal["finished", "failed", "cancelled", "halted"]
 Status = Literal["running", "lost"] | Ending
@@ -24,13 +24,18 @@ MAX_ERROR_CHARACTERS = 1800
 # A row of metrics starts with the id of its names, its step and its wall time.
 ROW_START = struct.Struct("<8sqd")
 
-# The file has two slots that are overwritten in turn: one is always whole, and a full disk has
-# room for both.
+# The file has two slots that are overwritten one after the other: one is always whole, and a full
+# disk has room for both.
 _SLOT_SIZE = 8192
-EMPTY_STATE_FILE = bytes(2 * _SLOT_SIZE)
 
 
 class State(msgspec.Struct):
+    """What changes about a writer.
+
+    Attributes:
+        ends: For each stream, the number of its last segment and the bytes written to it.
+    """
+
     revision: int = 0
     time: float = 0.0
     ending: Ending | None = None
@@ -38,33 +43,48 @@ class State(msgspec.Struct):
     first_step: int | None = None
     last_step: int | None = None
     rewards: dict[str, float] = {}
+    ends: dict[Stream, tuple[int, int]] = {}
 
 
 def save_state(folder: Path, state: State) -> None:
     state.revision += 1
     state.time = time.time()
-    with (folder / STATE_FILE).open("r+b", buffering=0) as file:
-        file.seek(state.revision % 2 * _SLOT_SIZE)
-        file.write(frame(msgspec.msgpack.encode(state)))
+    descriptor = os.open(folder / STATE_FILE, os.O_WRONLY | os.O_CREAT, 0o666)
+    try:
+        for offset in (0, _SLOT_SIZE):
+            slot = frame(msgspec.msgpack.encode(state)).ljust(_SLOT_SIZE, b"\0")
+            os.pwrite(descriptor, slot, offset)
+    finally:
+        os.close(descriptor)
 
 
-def load_state(folder: Path) -> State:
-    payloads = scan((folder / STATE_FILE).read_bytes()).payloads
-    states = [msgspec.msgpack.decode(payload, type=State) for payload in payloads]
-    return max(states, key=lambda state: state.revision, default=State())
+def load_state(folder: Path) -> State | None:
+    """``None`` if the file is missing, or both slots are damaged."""
+    for _ in range(2):  # One read can overlap the writing of both slots.
+        with suppress(OSError):
+            if payloads := scan((folder / STATE_FILE).read_bytes()).payloads:
+                states = [msgspec.msgpack.decode(payload, type=State) for payload in payloads]
+                return max(states, key=lambda state: state.revision)
+    return None
 
 
-def load_writer(folder: Path) -> tuple[WriterInfo, State, Status]:
-    info = msgspec.json.decode((folder / INFO_FILE).read_bytes(), type=WriterInfo)
+def load_status(folder: Path, info: WriterInfo) -> tuple[State | None, Status]:
     # Before the state is read, or a writer that ends well in between would seem lost.
-    exited = info.process.machine == _machine() and not _still_runs(info.process)
+    exited = is_here(info) and not _still_runs(info.process)
     state = load_state(folder)
+    if state is None:  # A writer that runs mends the file at its next beat.
+        return None, "lost"
     if state.ending:
-        return info, state, state.ending
-    beating = time.time() - max(state.time, info.started) < LOST_AFTER_S
+        return state, state.ending
+    beating = time.time() - state.time < LOST_AFTER_S
     # A process that is stopped, or holds the GIL, has no heartbeat. Neither has a copy of its run.
-    in_sight = info.process.machine == _machine() and info.folder == _location(folder)
-    return info, state, "running" if not exited and (beating or in_sight) else "lost"
+    in_sight = is_here(info) and info.folder == _location(folder)
+    return state, "running" if not exited and (beating or in_sight) else "lost"
+
+
+def is_here(info: WriterInfo) -> bool:
+    """Whether this process can see if that writer's process runs."""
+    return info.process.machine == _machine()
 
 
 def describe_writer(folder: Path) -> tuple[str, Process]:

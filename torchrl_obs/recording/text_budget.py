@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import random
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,7 +28,7 @@ class TextBudget:
 
     def __init__(self, limit: int | None) -> None:
         self._limit = limit
-        self._spent: dict[int, _Spent] = {}
+        self._spent: OrderedDict[int, _Spent] = OrderedDict()
 
     def choose(self, step: int, samples: Sequence[Sample]) -> set[int]:
         """The indices of the samples to keep the text of."""
@@ -36,7 +36,7 @@ class TextBudget:
             return set(range(len(samples)))
         spent = self._spent.setdefault(step, _Spent())
         if len(self._spent) > _REMEMBERED_STEPS:
-            self._spent.pop(next(iter(self._spent)), None)
+            self._spent.popitem(last=False)
 
         groups = self._groups(samples, self._limit)
         # Its own generator, which leaves the training run's random numbers alone.

@@ -1,15 +1,15 @@
 """The files of one process in a recording, and the thread that looks after them."""
 
+import errno
 import os
 import queue
 import threading
 import time
 import uuid
+from collections import deque
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, get_args
-
-import msgspec
 
 from torchrl_obs.config import without_secrets
 from torchrl_obs.guard import Guard
@@ -21,6 +21,7 @@ from torchrl_obs.recording.layout import Stream
 from torchrl_obs.recording.seal import seal
 from torchrl_obs.text import printable
 
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _DISK_CURE = "Training goes on. Free some space, or mend the folder, and recording resumes."
 
 
@@ -33,6 +34,7 @@ class Writer:
         rank: Of this process.
         description: Fields of the main writer's ``WriterInfo``. ``None`` joins an attempt.
         attempt: The attempt to join, if not the latest.
+        provisional: See ``WriterInfo``. ``None`` is for a rank, which looks for its rank 0.
     """
 
     def __init__(
@@ -42,76 +44,74 @@ class Writer:
         rank: int,
         description: dict[str, Any] | None,
         attempt: int | None = None,
+        provisional: bool | None = False,
     ) -> None:
         self.recording, self.rank, self.attempt = recording, rank, attempt
         self.state = states.State()
-        self._guard, self._description = guard, description
+        self._guard, self._description, self._provisional = guard, description, provisional
         self._id, self._started = uuid.uuid4().hex, time.time()
         self._folder: Path | None = None
+        self._described = False
         self._thread: threading.Thread | None = None
         self._lock = threading.RLock()  # A signal handler may log in the middle of a call.
-        self._failing = False
-        self._full: queue.SimpleQueue[tuple[Stream, Path] | None] = queue.SimpleQueue()
+        self._behind = True
+        self._full: deque[tuple[Stream, Path]] = deque()
+        self._sealing = threading.Lock()
+        self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()  # Safe in a signal handler.
         self._journals = {
-            stream: Journal(stream, self.open, lambda *segment: self._full.put(segment))
-            for stream in get_args(Stream)
+            stream: Journal(stream, self._own_folder, self._on_full) for stream in get_args(Stream)
         }
 
-    def open(self) -> Path:
-        """Create the folder, unless that is done. After an error it can be called again."""
-        if self._folder is None:
-            layout.create(self.recording)
-            self._folder = self._join() if self._description is None else self._start_attempt()
-        if self._thread is None:
-            location, process = states.describe_writer(self._folder)
-            info = layout.WriterInfo(
-                id=self._id,
-                attempt=self.attempt or 1,
-                rank=self.rank,
-                started=self._started,
-                folder=location,
-                process=process,
-                **self._description or {},
-            )
-            layout.replace_file(self._folder / layout.STATE_FILE, states.EMPTY_STATE_FILE)
-            states.save_state(self._folder, self.state)
-            layout.replace_file(self._folder / layout.INFO_FILE, msgspec.json.encode(info))
-            self._thread = threading.Thread(target=self._look_after, name="Recorder", daemon=True)
-            self._thread.start()
-            endings.end_with_the_process(self.end)
-        return self._folder
+    def open(self) -> None:
+        """Create the folder. A full disk only delays that, and any other failure is raised."""
+        try:
+            self._own_folder()
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            with self._disk_guard():
+                raise
+        self._start()
+
+    def for_forked_child(self) -> "Writer":
+        """A writer in the same attempt, which creates its folder when it first logs."""
+        return Writer(self.recording, self._guard, self.rank, None, self.attempt, self._provisional)
 
     def append(self, stream: Stream, step: int | None, frames: bytes, names: bytes = b"") -> None:
         """Write frames. ``step`` counts as progress, and ``names`` declares metric names."""
         with self._lock:
             state = self.state
-            first = state.first_step is None and step is not None
-            if first:
-                state.first_step = state.last_step = step
-            elif step is not None and step > state.last_step:  # type: ignore[operator]
-                state.last_step = step
+            if step is not None:
+                if state.last_step is None:
+                    # Readers need the first step at once: it decides what this attempt replaces.
+                    state.first_step = state.last_step = step
+                    self._behind = True
+                elif step > state.last_step:
+                    state.last_step = step
             try:
+                if self._thread is None:
+                    self._start()
                 self._journals[stream].append(frames, names)
-                # Readers need the first step at once: it decides what this attempt replaces.
-                if first or self._failing or state.ending:
+                if self._behind or state.ending:
                     self._catch_up()
-            except OSError:
-                self._failing = True
-                with self.disk_guard():
+            except (OSError, layout.RecordingError):
+                self._behind = True
+                with self._disk_guard():
                     raise
 
     def flush(self) -> None:
         """Write what a full disk held up, and have the file system store everything."""
-        if self._folder is None and not self._failing and self._description is None:
+        if self._thread is None:
             return  # A forked child that never logged.
-        with self.disk_guard():
+        with self._disk_guard():
             with self._lock:
-                self._catch_up()
+                folder = self._catch_up()
                 paths = [journal.path for journal in self._journals.values() if journal.path]
             # Network file systems show other hosts nothing until this.
-            for path in [*paths, self.open() / layout.STATE_FILE]:
-                with path.open("rb") as file:
-                    os.fsync(file.fileno())
+            for path in [*paths, folder / layout.STATE_FILE]:
+                _sync(path)
+            with suppress(OSError):  # Not every file system can.
+                _sync(folder)
 
     def end(self, ending: states.Ending, error: str | None) -> None:
         """Record how the run ended, unless that is known already, and stop the thread."""
@@ -124,52 +124,105 @@ class Writer:
             self.flush()
         finally:
             endings.forget(self.end)
-            self._full.put(None)
-            if self._thread and error is None:  # Sealing can wait if the job is being stopped.
-                self._thread.join()
-            with self._lock:
-                for journal in self._journals.values():
-                    with self.disk_guard():
-                        journal.close()
-        lost = sum(bool(j.backlog) + j.dropped for j in self._journals.values())
-        if lost:
+            self._wake.put(None)
+            # Not a join: under a signal handler, the thread may be waiting for our own lock.
+            with self._sealing:
+                while self._full and error is None:  # A job that is being stopped cannot wait.
+                    self._seal_next()
+                self._full.clear()
+        if any(journal.backlog or journal.dropped for journal in self._journals.values()):
             self._guard.warn("lost", f"The latest records never reached {self.recording.parent}.")
 
-    def disk_guard(self) -> AbstractContextManager[None]:
+    def _disk_guard(self) -> AbstractContextManager[None]:
         return self._guard(f"to {self.recording.parent}", _DISK_CURE, site="recording")
 
-    def _catch_up(self) -> None:
-        states.save_state(self.open(), self.state)
+    def _catch_up(self) -> Path:
+        """Write the backlogs and then the state, which a full disk still has room for."""
+        try:
+            folder = self._own_folder()
+            try:
+                self._write_backlogs()
+            finally:
+                self.state.ends = {s: j.end for s, j in self._journals.items() if j.end}
+                states.save_state(folder, self.state)
+        finally:
+            if self.state.ending:
+                for journal in self._journals.values():
+                    journal.close()
+        self._behind = False
+        return folder
+
+    def _write_backlogs(self) -> None:
         for stream, journal in self._journals.items():
             journal.flush()
             if journal.dropped:
-                message = f"{journal.dropped} calls that logged {stream} found the disk full."
+                message = f"{journal.dropped} calls that logged {stream} could not be written."
                 event = records.Event(self.state.last_step, time.time(), "records_lost", message)
                 journal.dropped = 0
                 self._journals["events"].append(frame(records.encode(event)))
-        self._failing = False
+
+    def _start(self) -> None:
+        self._thread = threading.Thread(target=self._look_after, name="Recorder", daemon=True)
+        if not self.state.ending:
+            self._thread.start()
+            endings.end_with_the_process(self.end)
 
     def _look_after(self) -> None:
-        """Seal full journals and beat, until the writer ends."""
-        next_beat = time.monotonic() + states.HEARTBEAT_S
+        """Beat, and seal full journals, until the writer ends."""
         while True:
+            with suppress(queue.Empty):
+                self._wake.get(timeout=states.HEARTBEAT_S)
+            if self.state.ending:
+                return
             try:
-                with suppress(queue.Empty):
-                    segment = self._full.get(timeout=max(0, next_beat - time.monotonic()))
-                    if segment is None:
-                        return
-                    with self.disk_guard():
-                        seal(*segment)
-                if time.monotonic() >= next_beat:
-                    next_beat = time.monotonic() + states.HEARTBEAT_S
-                    self.flush()
+                self.flush()
+                with self._sealing:
+                    if self._full:
+                        self._seal_next()
             except Exception as error:  # noqa: BLE001  A strict guard has nobody to raise to here.
                 self._guard.warn("recording", f"Could not write to {self.recording}. {error}")
 
+    def _on_full(self, stream: Stream, path: Path) -> None:
+        self._full.append((stream, path))
+        self._wake.put(None)
+
+    def _seal_next(self) -> None:
+        stream, path = self._full.popleft()
+        with self._disk_guard():
+            seal(stream, self._own_folder() / path.name)
+
+    def _own_folder(self) -> Path:
+        """Create the folder, unless that is done. After an error it can be called again."""
+        if self._folder is None:
+            layout.create(self.recording)
+            self._folder = self._join() if self._description is None else self._start_attempt()
+        if not self._described:
+            location, process = states.describe_writer(self._folder)
+            info = layout.WriterInfo(
+                id=self._id,
+                attempt=self.attempt or 1,
+                rank=self.rank,
+                started=self._started,
+                folder=location,
+                process=process,
+                provisional=bool(self._provisional),
+                **self._description or {},
+            )
+            states.save_state(self._folder, self.state)
+            layout.save_info(self._folder, info)
+            self._described = True
+        # After a deletion, a folder of the same name may be another run's.
+        elif not (self._folder / layout.spare_info_name(self._id)).exists():
+            raise FileNotFoundError(errno.ENOENT, "Deleted or moved", str(self._folder))
+        return self._folder
+
     def _join(self) -> Path:
-        self.attempt = self.attempt or layout.latest_attempt(self.recording)
+        self.attempt = self.attempt or max(1, layout.latest_attempt(self.recording))
+        if self._provisional is None:
+            main = _running_writer(self.recording / layout.main_folder(self.attempt))
+            self._provisional = not (main and states.is_here(main))
         folder = self.recording / f"{layout.JOINED_PREFIX}{self._id}"
-        folder.mkdir()
+        folder.mkdir(exist_ok=True)
         return folder
 
     def _start_attempt(self) -> Path:
@@ -190,8 +243,21 @@ class Writer:
         return folder
 
 
-def _seems_alive(folder: Path) -> bool:
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        return states.load_writer(folder)[2] == "running"
-    except (OSError, msgspec.DecodeError):  # It is starting at this very moment, or died doing so.
-        return time.time() - folder.stat().st_mtime < states.HEARTBEAT_S
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _running_writer(folder: Path) -> layout.WriterInfo | None:
+    info = layout.load_info(folder / layout.INFO_FILE)
+    return info if info and states.load_status(folder, info)[1] == "running" else None
+
+
+def _seems_alive(folder: Path) -> bool:
+    if (folder / layout.INFO_FILE).exists():
+        return _running_writer(folder) is not None
+    # It is starting at this very moment, or died doing so.
+    return time.time() - folder.stat().st_mtime < states.HEARTBEAT_S

@@ -5,12 +5,10 @@ import math
 import os
 from pathlib import Path
 
-import msgspec
-
 from torchrl_obs.recording import layout
 from torchrl_obs.recording.frames import scan
 from torchrl_obs.recording.layout import RecordingError, WriterInfo
-from torchrl_obs.recording.state import HEARTBEAT_S, ROW_START, State, Status, load_writer
+from torchrl_obs.recording.state import HEARTBEAT_S, ROW_START, State, Status, load_status
 
 _TAIL_BYTES = 1 << 14
 
@@ -85,28 +83,43 @@ def load_attempts(run_dir: Path, problems: list[str]) -> list[Attempt]:
     recording = run_dir / layout.FOLDER
     layout.check_format(recording)
     writers = []
-    for name in os.listdir(recording):
+    for name in sorted(os.listdir(recording)):
         if layout.MAIN_FOLDER.fullmatch(name) or name.startswith(layout.JOINED_PREFIX):
-            writers += _load(recording / name, problems)
+            try:
+                writers += _load(recording / name, problems)
+            except OSError as error:
+                problems.append(f"{recording / name} cannot be read: {error.strerror}.")
     writers.sort(key=lambda writer: (not writer.is_main, writer.info.started))
     mains = {writer.info.attempt: writer for writer in writers if writer.is_main}
     attempts: dict[int, Attempt] = {}
     for writer in writers:
-        number = writer.info.attempt + _came_early(writer, mains)
+        number = _attempt_of(writer, mains)
         attempts.setdefault(number, Attempt(number, [])).writers.append(writer)
     return [attempts[number] for number in sorted(attempts)]
 
 
 def _load(folder: Path, problems: list[str]) -> list[WriterFiles]:
-    has_records = any(name.endswith(".segment") for name in os.listdir(folder))
-    try:
-        return [WriterFiles(folder, *load_writer(folder))]
-    except (OSError, msgspec.DecodeError) as error:
-        if not has_records:  # It is starting at this moment, or died doing so.
-            return []
-        problems.append(f"The description of {folder} is lost ({error}). Its records are read.")
+    path = folder / layout.INFO_FILE
+    info = layout.load_info(path)
+    if info is None:
+        if not any(n == path.name or n.endswith(".segment") for n in os.listdir(folder)):
+            return []  # It is starting at this moment, or died doing so.
+        info = layout.load_info(path) or _recovered_info(folder, problems)
+    state, status = load_status(folder, info)
+    return [WriterFiles(folder, info, state or _recovered_state(folder, info, problems), status)]
+
+
+def _recovered_info(folder: Path, problems: list[str]) -> WriterInfo:
+    for path in folder.glob(layout.spare_info_name("*")):
+        if info := layout.load_info(path):
+            problems.append(f"{folder / layout.INFO_FILE} is damaged or missing. Its copy is used.")
+            return info
+    problems.append(
+        f"The description of {folder} is lost, with its config, rank and start step. Its records "
+        "are read."
+    )
     main = layout.MAIN_FOLDER.fullmatch(folder.name)
-    stand_in = WriterInfo(
+    return WriterInfo(
         id=folder.name,
         attempt=int(main[1]) if main else max(1, layout.latest_attempt(folder.parent)),
         rank=0,
@@ -114,13 +127,28 @@ def _load(folder: Path, problems: list[str]) -> list[WriterFiles]:
         folder="",
         process=layout.Process("", "", 0, 0.0),
     )
-    return [WriterFiles(folder, stand_in, State(), "lost")]
 
 
-def _came_early(writer: WriterFiles, mains: dict[int, WriterFiles]) -> bool:
-    """Whether this is a rank of a restart that opened the run before its rank 0 did."""
-    found, following = mains.get(writer.info.attempt), mains.get(writer.info.attempt + 1)
-    if writer.is_main or found is None or following is None:
-        return False
+def _recovered_state(folder: Path, info: WriterInfo, problems: list[str]) -> State:
+    """The first step decides what an attempt replaces, and its metrics tell that too."""
+    from torchrl_obs.run.segments import logged_steps  # Listing sound runs needs no Arrow.
+
+    problems.append(
+        f"{folder / layout.STATE_FILE} is damaged or missing, so its ending is unknown."
+    )
+    paths = layout.segment_paths(folder, "metrics")
+    steps = [step for path in paths[:1] + paths[-1:] for step in logged_steps(path)]
+    first_step, last_step = next(iter(steps), None), max(steps, default=None)
+    return State(time=info.started, first_step=first_step, last_step=last_step)
+
+
+def _attempt_of(writer: WriterFiles, mains: dict[int, WriterFiles]) -> int:
+    """A rank of a restart may open the run before its rank 0 does, and find the old attempt."""
+    number = writer.info.attempt
+    following = min((later for later in mains if later > number), default=None)
+    if not writer.info.provisional or following is None:
+        return number
+    was_over = number not in mains or mains[number].state.time < writer.info.started
     lived_until = writer.state.time + (0 if writer.state.ending else HEARTBEAT_S)
-    return found.state.time < writer.info.started and following.info.started <= lived_until
+    met_next = writer.status == "running" or mains[following].info.started <= lived_until
+    return following if was_over and met_next else number

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from torchrl_obs.guard import log
-from torchrl_obs.recording.layout import RecordingError, Stream, segment_paths
+from torchrl_obs.recording.layout import RecordingError, Stream, segment_name, segment_paths
 from torchrl_obs.recording.metric_frames import WALL_TIME, Series, concatenate
 from torchrl_obs.recording.state import Status
 from torchrl_obs.run.attempts import Attempt, WriterFiles, load_attempts
@@ -194,18 +194,23 @@ class Run:
 
     def _series(self, names: set[str] | None, asked: StepRange) -> dict[str, Series]:
         """Each metric with one value per step. A later attempt's values replace earlier ones."""
-        found: defaultdict[str, list[Series]] = defaultdict(list)
+        newest_first: list[dict[str, Series]] = []
         overriding: defaultdict[str, list[np.ndarray]] = defaultdict(list)
         with self._lock:
             for attempt, hidden_from in self._newest_first():
                 visible = StepRange(asked.low, min(asked.high, hidden_from - 1))
                 by_writer = [self._read(writer, names, visible) for writer in attempt.writers]
-                for logged in reversed(by_writer):
-                    for name, series in logged.items():
-                        if len((series := _within(series, visible, overriding[name])).steps):
-                            found[name].insert(0, series)
+                newest_first += [
+                    {name: _within(logged[name], visible, overriding[name]) for name in logged}
+                    for logged in reversed(by_writer)
+                ]
                 for name, series in by_writer[0].items() if attempt.lead.is_main else ():
                     overriding[name].append(series.steps[series.steps < attempt.replaces_from])
+        found = defaultdict(list)
+        while newest_first:
+            for name, series in newest_first.pop().items():
+                if len(series.steps):
+                    found[name].append(series)
         return {name: one_per_step(name, found.pop(name)) for name in list(found)}
 
     def _read(
@@ -226,7 +231,10 @@ class Run:
 
     def _refreshed(self, writer: WriterFiles, stream: Stream) -> Iterator[Any]:
         paths = segment_paths(writer.folder, stream)
-        if paths and not paths[-1].stem.endswith(f"{len(paths) - 1:08d}"):
+        running = writer.status == "running"
+        # Another host may show the state of a running writer before its records.
+        last, written = (-1, 0) if running else writer.state.ends.get(stream, (-1, 0))
+        if len(paths) <= last or (paths and paths[-1].name != segment_name(stream, len(paths) - 1)):
             self._report(f"Some files of {stream} are missing from {writer.folder}.")
         for path in paths:
             key = writer.info.id, path.name
@@ -236,7 +244,10 @@ class Run:
                     if stream == "metrics"
                     else RecordSegment(path, stream, self._report)
                 )
-            self._segments[key].refresh(may_grow=writer.status == "running" and path == paths[-1])
+            self._segments[key].refresh(
+                may_grow=running and path is paths[-1],
+                written=written if path.name == segment_name(stream, last) else 0,
+            )
             yield self._segments[key]
 
     def _report(self, problem: str) -> None:
