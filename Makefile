@@ -6,6 +6,7 @@ RUN_DIR ?= runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
 demo: .venv/.recipes
 	$(BIN)/python sota-implementations/grpo/grpo.py run_dir=$(RUN_DIR)
+	@echo 'These commands are in .venv. Put them on your PATH with: . .venv/bin/activate'
 
 test: .venv/.dev
 	$(BIN)/pytest
@@ -20,11 +21,12 @@ docs: .venv/.dev
 	$(BIN)/sphinx-build --quiet --fail-on-warning --builder doctest docs docs/_build/doctest
 	$(BIN)/sphinx-build --quiet --fail-on-warning --builder html docs docs/_build/html
 
-benchmark: .venv/.recipes
+benchmark: .venv/.benchmark
 	$(BIN)/python benchmarks/logger.py
+	$(BIN)/python benchmarks/recording.py
 
 # Installs the extra that the target is named after.
-.venv/.recipes .venv/.dev: .venv/.%: pyproject.toml constraints.txt
+.venv/.recipes .venv/.benchmark .venv/.dev: .venv/.%: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
 	touch $@

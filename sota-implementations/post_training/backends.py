@@ -14,7 +14,7 @@ from torchrl.record.loggers import CSVLogger, TensorboardLogger, WandbLogger
 from post_training.errors import InputError
 
 HOW_TO_VIEW = {
-    "tensorboard": "tensorboard --logdir {}",
+    "tensorboard": "tensorboard --logdir {}\n        http://localhost:6006/#custom_scalars",
     "wandb": "W&B files are in {}; upload an offline run with `wandb sync`",
     "csv": "one file for each curve in {}",
 }
@@ -27,7 +27,7 @@ def backend_names(cfg: DictConfig) -> list[str]:
         if name not in HOW_TO_VIEW:
             raise InputError(f"logger.backend takes {', '.join(HOW_TO_VIEW)} or a list, not {name}")
         if importlib.util.find_spec(name) is None:
-            raise InputError(f"logger.backend={name} needs: pip install 'torchrl_obs[{name}]'")
+            raise InputError(f"logger.backend={name} needs: pip install '.[{name}]' in a clone")
     return names
 
 

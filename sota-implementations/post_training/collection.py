@@ -44,13 +44,14 @@ class PromptLoader:
 
 
 class Generate(TensorDictModuleBase):
-    """Adds a response to each prompt, as tokens and as text, and the mask that marks it."""
+    """Adds a response to each prompt, as tokens, text and a chat, and the mask that marks it."""
 
     in_keys = [("text", "prompt")]  # noqa: RUF012
-    out_keys = ["tokens", "masks", "text"]  # noqa: RUF012
+    out_keys = ["tokens", "masks", "text", "messages"]  # noqa: RUF012
 
-    def __init__(self, policy: Policy, max_new_tokens: int) -> None:
+    def __init__(self, policy: Policy, task: Task, max_new_tokens: int) -> None:
         super().__init__()
+        self.task = task
         self.wrapper = TransformersWrapper(
             policy.model,
             tokenizer=policy.tokenizer,
@@ -75,6 +76,8 @@ class Generate(TensorDictModuleBase):
             row[RESPONSE_MASK] = torch.arange(len(full)) >= len(prompt)
             row["text", "response"] = reply = tokenizer.decode(response, skip_special_tokens=True)
             row["text", "full"] = text + reply
+            chat = self.task.prompts[row["prompt_index"]].messages
+            row.set_non_tensor("messages", (*chat, {"role": "assistant", "content": reply}))
         return batch
 
 
@@ -122,7 +125,7 @@ def make_collector(
     version.version = policy_version
     collector = LLMCollector(
         env,
-        policy=Generate(policy, cfg.rollout.max_new_tokens),
+        policy=Generate(policy, task, cfg.rollout.max_new_tokens),
         dialog_turns_per_batch=groups * group_size,
         track_policy_version=version,
         flatten_data=True,

@@ -1,5 +1,6 @@
 """From a Hydra config to a finished run."""
 
+import shlex
 import sys
 from pathlib import Path
 
@@ -76,3 +77,4 @@ def _train(algorithm: Algorithm, cfg: DictConfig, checkpoint: Path | None) -> No
     print(f"Model:  {list_checkpoints(Path(cfg.run_dir))[-1]}")
     for name in names:
         print(f"Curves: {how_to_view(name, cfg.run_dir)}")
+    print(f"Run:    torchrl-obs show {shlex.quote(cfg.run_dir)}")

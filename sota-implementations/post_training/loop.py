@@ -30,6 +30,7 @@ class Loop:
         with PostTrainingLogger(
             backends,
             time.time(),
+            run_dir=cfg.run_dir,
             start_step=progress.steps,
             total_steps=self.algorithm.total_steps,
             config=cfg,
@@ -37,6 +38,7 @@ class Loop:
             group_size=cfg.rollout.group_size,
             success_threshold=cfg.task.success_threshold,
         ) as obs:
+            obs.set_keys(history="messages")
             while progress.rounds < cfg.train.rounds:
                 fresh = self.collect(obs)
                 # Logged before selection, after which the reward may always be high.

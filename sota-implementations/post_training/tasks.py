@@ -37,9 +37,10 @@ def echo_prompts() -> list[Prompt]:
     return [Prompt({"prompt": f"say {word}", "answer": word}, "echo task") for word in "abcdef"]
 
 
-def echo_reward(response: str, example: dict[str, Any]) -> float:
-    """1 for a response that starts with the letter asked for."""
-    return float(response.split()[:1] == [example["answer"]])
+def echo_reward(response: str, example: dict[str, Any]) -> dict[str, float]:
+    """Mostly for starting with the letter asked for, and the rest for stopping after one word."""
+    words = response.split()
+    return {"letter": 0.75 * (words[:1] == [example["answer"]]), "stop": 0.25 * (len(words) == 1)}
 
 
 def sum_prompts() -> list[Prompt]:

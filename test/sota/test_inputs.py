@@ -81,7 +81,7 @@ def test_bad_option(override, expected, refusal):
 
 def test_missing_extra(refusal, monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", None)
-    assert "pip install 'torchrl_obs[wandb]'" in refusal("logger.backend=wandb")
+    assert "pip install '.[wandb]'" in refusal("logger.backend=wandb")
 
 
 def test_prompt_too_long_for_the_model(refusal, own_task):

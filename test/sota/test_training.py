@@ -11,6 +11,8 @@ import torch
 from readback import csv_curves, tensorboard_curves, wandb_curves, wandb_records
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from torchrl_obs import Run
+
 both_recipes = pytest.mark.parametrize("recipe", ["grpo", "ei"])
 
 
@@ -124,6 +126,27 @@ def test_all_backends_get_the_same_curves_across_a_resume(train, tmp_path):
         assert len(expected) == count
         assert csv_curves("run/csv")[name] == expected
         assert wandb_curves("run/wandb")[name] == expected
+
+
+@both_recipes
+def test_the_recording_holds_the_curves_and_the_rollouts(recipe, train, own_task):
+    train(recipe, *own_task, "run_dir=run", "train.rounds=3")
+
+    run = Run("run")
+    assert run.status == "finished"
+    recorded = run.metrics(["training/grad_norm"]).to_pydict().values()
+    assert [pytest.approx(point) for point in zip(*recorded, strict=True)] == (
+        curves("run")["training/grad_norm"]
+    )
+    rollouts = run.samples().to_pylist()
+    assert len(rollouts) == 3 * 32
+    mean_reward = fmean(values(curves("run")["rollout/reward_mean"]))
+    assert fmean(row["reward_total"] for row in rollouts) == pytest.approx(mean_reward)
+    assert {(row["system_text"], row["prompt_text"]) for row in rollouts if row["turns"]} == {
+        (None, "say a"),
+        (None, "please please say b"),
+        ("please", "say c"),
+    }
 
 
 @both_recipes
