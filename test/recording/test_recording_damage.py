@@ -173,6 +173,14 @@ def test_a_damaged_column_costs_only_itself(sealed, stream, row_group, stored, l
     assert [lost in problem for problem in run.problems] == [True]
 
 
+def test_a_flipped_bit_in_the_footer_does_not_rename_a_metric(sealed):
+    path = segment(sealed, "metrics")
+    with changed(path, path.read_bytes().replace(b'"a","b"', b'"a","f"')):
+        run = Run(sealed)
+        assert run.metric_names() == []
+    assert ["footer is damaged" in problem for problem in run.problems] == [True]
+
+
 def test_a_sealed_file_with_a_damaged_start_is_read_whole(sealed):
     path, truth = segment(sealed, "events"), rows(Run(sealed), "events")
     with changed(path, damage(path.read_bytes(), "zero", 0, 4)):
