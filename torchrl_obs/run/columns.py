@@ -7,7 +7,7 @@ import numpy as np
 from torchrl_obs.recording.metric_frames import WALL_TIME, Series
 from torchrl_obs.run.run import Run
 
-_NAMES_AT_ONCE = 64
+_CELLS_AT_ONCE = 1 << 20
 
 
 def metric_steps(run: Run) -> np.ndarray:
@@ -18,8 +18,9 @@ def metric_steps(run: Run) -> np.ndarray:
 def each_metric(run: Run, names: list[str] | None = None) -> Iterator[tuple[str, Series]]:
     """Each metric, or each of ``names``, that has a value in view, without its gaps."""
     names = run.metric_names() if names is None else names
-    for start in range(0, len(names), _NAMES_AT_ONCE):
-        table = run.metrics(names[start : start + _NAMES_AT_ONCE])
+    at_once = max(1, _CELLS_AT_ONCE // max(1, len(metric_steps(run))))
+    for start in range(0, len(names), at_once):
+        table = run.metrics(names[start : start + at_once])
         steps = table["step"].to_numpy()
         for name, column in zip(table.column_names[1:], table.columns[1:], strict=True):
             logged = column.is_valid().to_numpy() if column.null_count else slice(None)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -113,6 +114,8 @@ class MetricSegment(Segment):
         self._decoder = MetricDecoder()
         self._series: defaultdict[str, list[Series]] = defaultdict(list)
         self._row_groups: dict[str, int] = {}
+        # Metrics that are logged together have equal steps, and one copy halves the memory.
+        self._shared_steps = np.empty(0, np.int64)
 
     def names(self) -> Collection[str]:
         return self._row_groups if self._sealed else self._series
@@ -153,7 +156,10 @@ class MetricSegment(Segment):
                     self._report(f"Skipped the damaged values of {name} in {self.path}.")
                     continue
                 table = file.read_row_group(row_group, use_threads=False)
-                self._series[name] = [Series(*(column.to_numpy() for column in table.columns))]
+                steps, values = (column.to_numpy() for column in table.columns)
+                if not np.array_equal(steps, self._shared_steps):
+                    self._shared_steps = steps
+                self._series[name] = [Series(self._shared_steps, values)]
 
 
 class RecordSegment(Segment):
