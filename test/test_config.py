@@ -162,3 +162,25 @@ def test_a_config_that_holds_itself_is_refused():
     config["again"] = config
     with pytest.raises(ValueError, match="64 levels"):
         plain_config(config)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        *({name: "hunter2"} for name in ("HF_TOKEN_WRITE", "api_key_prod", "secret_key_base")),
+        *(
+            {name: "hunter2"}
+            for name in ("gemini_key", "github_pat", "jwt", "auth_header", "db_pw")
+        ),
+        {"env": [{"name": "WANDB_API_KEY", "value": "hunter2"}]},
+        {"headers": [["Authorization", "hunter2"]]},
+        {"command": "curl -u me:hunter2 -H 'X: bearer hunter2'"},
+    ],
+)
+def test_secrets_in_other_common_forms(config):
+    assert "hunter2" not in str(plain_config(config))
+
+
+def test_where_a_secret_is_kept_is_no_secret():
+    config = {"api_key_file": "~/.key", "tool_call_token": "TOOL", "names": ["token", "text"]}
+    assert plain_config(config) == config

@@ -10,6 +10,10 @@ from torchrl_obs.guard import Guard, MetricError
 T = TypeVar("T")
 
 
+class ImpliedStep(int):
+    """A step that nobody gave. It is stored like any other, but replaces no older attempt."""
+
+
 def real_number(name: str, value: Any) -> float:
     """A finite Python number, from a number or from a tensor or array that holds one."""
     if hasattr(value, "item") and math.prod(value.shape) == 1:
@@ -34,8 +38,8 @@ def whole_number(name: str, value: Any, minimum: int) -> int:
 
 def step_or_latest(step: Any, latest: T, guard: Guard) -> int | T:
     """The step that a call was given, or ``latest`` if it was given none or a bad one."""
-    if type(step) is int and 0 <= step < 2**63:
-        return step
+    if type(step) in (int, ImpliedStep) and 0 <= step < 2**63:
+        return step  # type: ignore[no-any-return]
     if step is not None:
         with guard("at the step given, so the latest one is used", "Pass an integer."):
             return whole_number("step", step, minimum=0)

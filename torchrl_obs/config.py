@@ -16,9 +16,12 @@ REDACTED = "<redacted>"
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_ENDING = re.compile(
     r"(password|passwd|passphrase|secret|credential|apikey|authorization|cookie)s?$"
-    r"|(^|_)(auth|pwd|dsn|webhook|webhook_url)$"
+    r"|(^|_)(auth|auth_header|pwd|pw|pat|jwt|dsn|webhook|webhook_url)$"
     r"|(^|_)(api|access|secret|private|auth|license|ssh|account|encryption|signing|subscription"
-    r"|master|wandb|openai|anthropic|hf)_(key|token)s?$"
+    r"|master|wandb|openai|anthropic|hf|gemini|google|groq|together|mistral|cohere|azure|aws"
+    r"|openrouter|deepseek|comet|neptune|client)_(key|token)s?$"
+    # With a word after it, as in api_key_prod, unless that says where the secret is.
+    r"|(^|_)(password|(api|secret|private|access|hf)_(key|token))_(?!(file|path|dir|env|name))"
     r"|(^|_)(db|database|user|admin|root|login|proxy|smtp|mail|email|ftp|ssh|redis|mysql|postgres"
     r"|pg|mongo)_pass$"
     r"|^(key|pass)$"
@@ -26,17 +29,18 @@ _SECRET_ENDING = re.compile(
 # Any other name that ends in "token" is a credential, but for those of a vocabulary and for counts.
 _TOKEN_SETTING = re.compile(
     r"(^|_)(pad|eos|bos|unk|sep|cls|mask|stop|start|end|special|image|video|audio|think|answer|eot"
-    r"|eod|per|by|max|min|num|n|first|last|next|prompt|response|completion)_token$"
+    r"|eod|per|by|max|min|num|n|first|last|next|prompt|response|completion|call|tool)_token$"
 )
 _VOCABULARY_ENTRY = re.compile(r"<.*>|\[.*\]")
 _SECRET_IN_TEXT = re.compile(
     r"(?<=://)([^/\s]+|[^/\s:@]*:(?!\d+/)[^\s@]{1,256})(?=@)"  # A password may hold a slash.
     r"|(?<=hooks\.slack\.com/)\S+"
-    r"|(?<=Bearer )\S+"
+    r"|(?<=[Bb]earer )\S+|(?<=\s-u )[^\s:]++:\S+"
     r"|(?i:(?<=[?&]sig=)|(?<=[?&-]signature=))[^\s&]+"
     r"|\b(hf_[A-Za-z0-9]{30,}|sk-[\w-]{20,}|(gh[pousr]|github_pat)_\w{30,})"
     r"|(?s:(?<=PRIVATE KEY-----)\s.*)"
 )
+_SECRET_HEADERS = ("Authorization", "authorization", "X-API-Key", "x-api-key", "Cookie")
 _FLAG = re.compile(r"--[\w.-]+")
 # As in --name value, name=value, "name": value and two_words: value. Not "unexpected token: x".
 _NAME = re.compile(
@@ -86,13 +90,17 @@ def _plain(value: Any, depth: int) -> Any:
     elif getattr(value, "ndim", None) == 0:
         return _plain(value.item(), depth + 1)
     if isinstance(value, Mapping):
-        return {_text(key): _item(value, key, str(key), depth) for key in value}
+        plain = {_text(key): _item(value, key, str(key), depth) for key in value}
+        if "value" in plain and _names_secret(str(plain.get("name"))):  # As Kubernetes lists them.
+            plain["value"] = REDACTED
+        return plain
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
         items: list[Any] = []
         for index in range(len(value)):
             # In a list of command-line arguments, a flag names the value after it.
             after_flag = items and isinstance(items[-1], str) and _FLAG.fullmatch(items[-1])
-            items.append(_item(value, index, items[-1] if after_flag else "", depth))
+            is_header = index == 1 and len(value) == 2 and items[0] in _SECRET_HEADERS
+            items.append(_item(value, index, items[-1] if after_flag or is_header else "", depth))
         return items
     return _text(value)
 

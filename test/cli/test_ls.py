@@ -69,3 +69,10 @@ def test_ls_and_help_import_nothing_heavy(tmp_path, arguments):
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
     assert "run" in result.stdout
+
+
+def test_progress_comes_from_the_latest_step_of_whoever_logs(cli, tmp_path):
+    with Recorder(tmp_path), Recorder(tmp_path, rank=1) as rank:
+        rank.log_step(50, reward_mean=0.5)
+        rank.log_step(1, reward_mean=0.2)
+    assert [cli("ls", tmp_path).rows()[1][column] for column in (2, 4)] == ["50", "0.5"]

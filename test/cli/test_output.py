@@ -140,3 +140,11 @@ def test_a_closed_pipe_is_quiet(program, tmp_path, line):
         command = [program, *line.split()]
         result = subprocess.run(command, cwd=tmp_path, stdout=closed, stderr=subprocess.PIPE)
     assert (result.returncode, result.stderr) == (0, b"")
+
+
+def test_an_unknown_home_and_a_link_loop_are_refused(cli, tmp_path):
+    Recorder(tmp_path).close()
+    (tmp_path / "loop.csv").symlink_to("loop.csv")
+    assert "does not exist" in cli("show", "~no-such-user/run").refusal()
+    assert "No such file" in cli("ls", "~no-such-user").refusal()
+    assert "--force" in cli("export", tmp_path, tmp_path / "loop.csv").refusal()

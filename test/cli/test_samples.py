@@ -138,3 +138,17 @@ def test_the_search_agrees_with_a_plain_sort(tmp_path, storage, seed):
         expected = [r["group_id"] for r in ranked + unranked][:limit]
         assert found.rows["group_id"].to_pylist() == expected
         assert found[1:] == (len(matching), len(rows), sum(r["text_left_out"] for r in rows))
+
+
+def test_grep_finds_quoted_code_in_a_tool_call(cli, tmp_path):
+    turn = {"role": "assistant", "tool_calls": [{"code": 'print("hi")'}]}
+    with Recorder(tmp_path) as rec:
+        rec.log_samples(1, [{"turns": [turn]}, {"completion_text": "print"}])
+    assert cli("samples", tmp_path, "--grep", 'print("hi")', "--json").json()["matched"] == 1
+
+
+def test_sorting_by_what_was_never_recorded_says_so(cli, tmp_path):
+    with Recorder(tmp_path) as rec:
+        rec.log_samples(1, [{"reward_total": 1.0}])
+    assert "not sorted" not in cli("samples", tmp_path, "--sort", "reward").out
+    assert "a recorded advantage" in cli("samples", tmp_path, "--sort", "advantage").out

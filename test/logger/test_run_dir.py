@@ -7,6 +7,7 @@ import pytest
 import torch
 from batches import Spy, Turn, ragged, with_rewards
 from tensordict import TensorDict, lazy_stack, set_list_to_stack
+from torch.testing._internal.distributed.fake_pg import FakeStore
 from torchrl.data.llm import History
 
 from torchrl_obs import PostTrainingLogger, Recorder, Run
@@ -140,3 +141,34 @@ def test_a_recorder_of_your_own_is_a_backend(tmp_path):
             obs.log_metrics({"eval/accuracy": 0.5}, step=2)
         assert Run(tmp_path).status == "running"
     assert Run(tmp_path).metrics()["step"].to_pylist() == [2, 5]
+
+
+def test_a_resume_that_forgot_its_start_step_hides_only_what_it_logs(tmp_path):
+    for steps in (range(1, 6), range(4, 5)):
+        with PostTrainingLogger(run_dir=tmp_path, strict=True) as obs:
+            for step in steps:
+                with obs.phase("generate"):
+                    obs.log_rollouts(with_rewards([1.0]))
+                obs.log_training_step(float(steps.start), step)
+    run = Run(tmp_path)
+    assert run.metrics(["training/loss"])["training/loss"].to_pylist() == [1, 1, 1, 4]
+    assert Run(f"{tmp_path}@2").phases()["step"].to_pylist() == [0]
+
+
+def test_an_evaluation_job_joins(tmp_path):
+    with PostTrainingLogger(run_dir=tmp_path, job_url="https://jobs.example/1") as obs:
+        obs.log_training_step(1.0, 100)
+    with PostTrainingLogger(run_dir=tmp_path, join=True) as obs:
+        obs.log_metrics({"eval/accuracy": 0.5}, step=50)
+    [attempt] = Run(tmp_path).attempts()
+    assert attempt.lead.info.job_url == "https://jobs.example/1"
+    assert Run(tmp_path).metrics()["step"].to_pylist() == [50, 100]
+
+
+def test_the_rank_is_that_of_torch_distributed(tmp_path):
+    torch.distributed.init_process_group("fake", rank=1, world_size=2, store=FakeStore())
+    try:
+        PostTrainingLogger(run_dir=tmp_path, strict=True).close()
+    finally:
+        torch.distributed.destroy_process_group()
+    assert [writer.info.rank for writer in Run(tmp_path).attempts()[0].writers] == [1]

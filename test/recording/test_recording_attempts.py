@@ -4,6 +4,8 @@ import json
 import os
 import shutil
 import threading
+from asyncio import CancelledError
+from contextlib import suppress
 
 import pytest
 
@@ -125,7 +127,7 @@ def test_a_rank_that_opens_before_its_rank_0_belongs_with_it(run_dir, restart):
     assert values(Run(run_dir).metrics()) == [(0, 1), (1, 1)] * restart + [(2, 3)]
 
 
-def test_an_evaluation_job_that_outlives_its_attempt_stays_with_it(run_dir):
+def test_an_evaluation_job_that_logged_before_a_restart_is_replaced_with_its_attempt(run_dir):
     record(run_dir, range(4), 1)
     with Recorder(run_dir, join=True) as job:
         job.log_step(3, score=1)
@@ -268,3 +270,51 @@ def test_a_path_with_no_run(tmp_path):
         Run(tmp_path / "none")
     with pytest.raises(RecordingError, match="holds no recording"):
         Run(tmp_path)
+
+
+def test_an_early_step_logged_first_does_not_hide_the_run_up_to_its_checkpoint(run_dir):
+    record(run_dir, range(5), 1)
+    with Recorder(run_dir, start_step=3) as rec:
+        rec.log_step(0, parameters=7)
+        rec.log_step(4, x=2)
+    assert values(Run(run_dir).metrics(["x"])) == [(0, 1), (1, 1), (2, 1), (3, 1), (4, 2)]
+
+
+def test_what_an_evaluation_job_logs_after_a_restart_is_in_view(run_dir):
+    record(run_dir, range(4), 1)
+    with Recorder(run_dir, join=True) as job:
+        job.log_step(1, score=1)
+        record(run_dir, [2, 3], 2)
+        job.log_step(3, score=2)
+    assert values(Run(run_dir).metrics(["score"]), "score") == [(1, 1), (3, 2)]
+
+
+def test_other_ranks_do_not_double_the_checkpoints_step(run_dir):
+    for value, start_step in (1, 0), (2, 10):
+        with Recorder(run_dir, start_step=start_step) as main:
+            main.log_step(11, other=0)
+            record(run_dir, [10], value, rank=1)
+    run = Run(run_dir)
+    assert values(run.metrics(["x"])) == values(run.samples(), "reward_total") == [(10, 2)]
+
+
+def test_the_error_of_another_rank_is_shown(run_dir):
+    main = Recorder(run_dir)
+    with pytest.raises(MemoryError), Recorder(run_dir, rank=1):
+        raise MemoryError("CUDA out of memory")
+    main.close("cancelled", "Stopped.")
+    assert Run(run_dir).error.startswith("Stopped.\nA writer of rank 1 failed: MemoryError: CUDA")
+
+
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [(ZeroDivisionError, "failed"), (CancelledError, "cancelled"), (GeneratorExit, "finished")],
+)
+def test_close_in_a_finally_block_sees_the_exception(run_dir, error, status):
+    rec = Recorder(run_dir)
+    with suppress(error):
+        try:
+            raise error
+        finally:
+            rec.close()
+    assert Run(run_dir).status == status

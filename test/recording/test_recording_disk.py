@@ -183,3 +183,28 @@ def test_the_writer_of_a_deleted_run_leaves_a_new_run_there_alone(run_dir, small
     assert run.metrics()["x"].to_pylist() == [2] * 300
     assert (len(run.events()), run.problems) == (0, [])
     assert "Deleted or moved" in warned()[0]
+
+
+def test_data_is_synced_before_a_rename_and_by_flush(run_dir, small_segments, monkeypatch):
+    synced, unsynced_renames = set(), []
+    fsync, replace = os.fsync, os.replace
+
+    def watch_fsync(descriptor):
+        synced.add(os.fstat(descriptor).st_ino)
+        fsync(descriptor)
+
+    def watch_replace(source, target):
+        unsynced_renames.extend({os.stat(source).st_ino} - synced)
+        replace(source, target)
+
+    monkeypatch.setattr(os, "fsync", watch_fsync)
+    monkeypatch.setattr(os, "replace", watch_replace)
+    with Recorder(run_dir) as rec:
+        for step in range(200):
+            rec.log_step(step, x=step)
+        rec.log_event("last")
+        rec.flush()
+        [events] = run_dir.rglob("events-*")
+        assert events.stat().st_ino in synced
+    assert min(run_dir.rglob("metrics-*")).read_bytes().startswith(b"PAR1")
+    assert unsynced_renames == []

@@ -43,9 +43,11 @@ def model(history):
     for start_step, writers in history:
         if main := writers[0]:
             first = main[0][0]
-            hidden_from = start_step + 1 if 0 < start_step <= first else first
+            hidden_from = start_step + 1 if start_step else first
             again = {(step, name) for step, row in main for name in row}
             logged = {k: v for k, v in logged.items() if k[0] < hidden_from and k not in again}
+        ranks = {(s, name) for rows in writers[1:] for s, row in rows for name in row if s}
+        logged = {k: v for k, v in logged.items() if k not in ranks or k[0] != start_step}
         for rows in writers:
             own = defaultdict(list)
             for step, row in rows:

@@ -188,9 +188,28 @@ def test_the_rest_is_a_fair_sample():
     assert [320 < counts[group] / 2 < 480 for group in range(1, 21)] == [True] * 20
 
 
-def test_a_step_in_several_calls_keeps_a_late_best_within_twice_the_bound():
+def test_a_step_in_several_calls_keeps_a_late_best_within_three_times_the_bound():
     budget = TextBudget(8)
     rewards = [0.5] * 5 + [math.nan, 0.9, 0.1] + [1.0 + n for n in range(20)]
     kept = [len(budget.choose(7, [sample(n, reward)] * 4)) for n, reward in enumerate(rewards)]
-    assert kept == [4, 4, 0, 0, 0, 0, 4, 4] + [0] * 20
+    assert kept == [4, 4, 4, 4, 0, 0, 4, 4] + [0] * 20
     assert len(budget.choose(8, [sample(0, 0.5)] * 4)) == 4
+
+
+def test_rollouts_with_no_text_use_none_of_the_bound(stored):
+    rows = stored([{"reward_total": 1.0}] * 100 + [{"completion_text": "kept"}] * 8, limit=8)
+    assert [row["completion_text"] for row in rows[100:]] == ["kept"] * 8
+    assert not any(row["text_left_out"] for row in rows)
+
+
+def test_large_metadata_that_is_left_out_is_marked(stored):
+    rows = stored([{"token_ids": list(range(100))}] * 3, limit=1)
+    assert [row["text_left_out"] for row in rows] == [row["metadata"] is None for row in rows]
+    assert sum(row["text_left_out"] for row in rows) == 2
+
+
+def test_turns_may_be_a_generator_or_bare_strings(stored):
+    chat = [{"role": "system", "content": "a"}, {"role": "user", "content": "b"}]
+    rows = stored([{"turns": iter(chat)}, {"turns": ["hi"], "completion_text": "c"}])
+    assert [[turn["content"] for turn in row["turns"]] for row in rows] == [["a", "b"], ["hi"]]
+    assert rows[1]["completion_text"] == "c"

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,7 +11,14 @@ from typing import Any, Self, get_args
 
 import torch
 
-from torchrl_obs.arguments import one_of, optional, real_number, step_or_latest, whole_number
+from torchrl_obs.arguments import (
+    ImpliedStep,
+    one_of,
+    optional,
+    real_number,
+    step_or_latest,
+    whole_number,
+)
 from torchrl_obs.config import plain_config
 from torchrl_obs.guard import Guard, MetricError
 from torchrl_obs.logger.backends import Backends
@@ -40,12 +48,13 @@ class PostTrainingLogger:
             them, or ``None``.
         start_time: The ``time.time()`` at which the first interval of ``throughput/*`` starts.
             Without it, rates start at the first :meth:`log_collection_step`.
-        run_dir: Record everything here too. For :class:`Recorder`'s other options, pass one of
-            your own as a backend instead.
+        run_dir: Record everything here too. Opening an existing run starts a new attempt.
+        join: Add to the run and replace nothing, as an evaluation job does.
         start_step: The step that the run resumes from.
         total_steps: The planned last step, for progress.
         config: A mapping, OmegaConf config, dataclass or namespace, which backends store with its
             secrets removed.
+        job_url: A link to the job, for the recording.
         max_new_tokens: The token limit of generation, for ``truncated_frac``.
         group_size: Rollouts per prompt. It shows which groups are whole.
         success_threshold: The least reward that counts as a success, for ``pass_at_*``.
@@ -72,9 +81,11 @@ class PostTrainingLogger:
         start_time: float | None = None,
         *,
         run_dir: str | os.PathLike[str] | None = None,
+        join: bool = False,
         start_step: int = 0,
         total_steps: int | None = None,
         config: Any = None,
+        job_url: str | None = None,
         max_new_tokens: int | None = None,
         group_size: int | None = None,
         success_threshold: float | None = None,
@@ -87,7 +98,7 @@ class PostTrainingLogger:
         count = functools.partial(whole_number, minimum=1)
         self._guard = Guard(one_of("strict", strict, (False, True)))
         self._backends = Backends(logger, self._guard)
-        self._step = whole_number("start_step", start_step, minimum=0)
+        self._step = whole_number("start_step", start_step, minimum=0) or ImpliedStep(0)
         # A resumed run's optimizer steps are unknown until it has logged a training step.
         self._accumulation = None if self._step else 1
         self._grad_norms = GradNormSchedule()
@@ -120,13 +131,15 @@ class PostTrainingLogger:
                 algorithm=name if isinstance(name := settings.get("algorithm"), str) else None,
                 trainer_config=settings,
                 rank=torch.distributed.get_rank() if distributed else None,
-                start_step=self._step,
+                join=join,
+                start_step=int(self._step),
+                job_url=job_url,
                 total_steps=total_steps,
                 max_texts_per_step=max_texts_per_step,
                 strict=strict,
             )
             self._backends.add(self._recorder)
-        self._backends.start(self._step)
+        self._backends.start(0 if join else int(self._step))
         if settings:
             self._backends.config(settings)
 
@@ -178,7 +191,7 @@ class PostTrainingLogger:
         metrics = {}
         with self._guard("training/*", "Pass the output of a loss, or a tensor."):
             metrics = loss_metrics(loss, mask, self._guard)
-        counters: Metrics = {"training/gradient_steps": step}
+        counters: Metrics = {"training/gradient_steps": int(step)}
         with self._guard("training/optim_steps and training/grad_norm", "Pass a whole number."):
             self._accumulation = accumulation = whole_number(
                 "gradient_accumulation_steps", gradient_accumulation_steps, minimum=1
@@ -339,7 +352,8 @@ class PostTrainingLogger:
 
     def log_event(self, kind: str, step: int | None = None, message: str = "") -> None:
         """Mark a moment, such as a checkpoint, as text under ``events/<kind>``."""
-        self._backends.event(printable(str(kind)), printable(str(message)), self._resolve(step))
+        text = "" if message is None else str(message)
+        self._backends.event(str(kind), text, self._resolve(step))
 
     @contextmanager
     def phase(self, name: str, step: int | None = None) -> Iterator[None]:
@@ -368,7 +382,7 @@ class PostTrainingLogger:
 
     def close(self) -> None:
         """Flush, and end the recording in ``run_dir``. Backends stay open, for their owner."""
-        self.__exit__(None, None, None)
+        self.__exit__(*sys.exc_info())
 
     def __enter__(self) -> Self:
         return self

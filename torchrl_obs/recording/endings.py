@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 import traceback
+from asyncio import CancelledError
 from collections.abc import Callable
 from multiprocessing.util import Finalize
 
@@ -17,10 +18,13 @@ _open: dict[End, Finalize] = {}
 
 def ending_of(error: BaseException | None) -> tuple[Ending, str | None]:
     """The status that an exception, or none, stands for, and its description."""
-    if error is None or (isinstance(error, SystemExit) and not error.code):
+    ran_out = isinstance(error, GeneratorExit | StopIteration)
+    if error is None or ran_out or (isinstance(error, SystemExit) and not error.code):
         return "finished", None
     if isinstance(error, KeyboardInterrupt):
         return "cancelled", "Interrupted by Ctrl-C."
+    if isinstance(error, CancelledError):
+        return "cancelled", "Its asyncio task was cancelled."
     summary = "".join(traceback.format_exception_only(error)).strip()
     return "failed", "\n".join([summary, "".join(traceback.format_tb(error.__traceback__, -3))])
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 import threading
 import time
 import weakref
@@ -19,7 +20,7 @@ from torchrl_obs.recording import records
 from torchrl_obs.recording.endings import ending_of
 from torchrl_obs.recording.environment import describe_environment
 from torchrl_obs.recording.frames import frame
-from torchrl_obs.recording.layout import FOLDER
+from torchrl_obs.recording.layout import FOLDER, Stream
 from torchrl_obs.recording.samples import TextLoader, sample_frames
 from torchrl_obs.recording.state import Ending
 from torchrl_obs.recording.text_budget import TextBudget
@@ -97,7 +98,7 @@ class Recorder:
         is_main = rank == 0 and not join
         if is_main:
             description["environment"] = describe_environment()
-        recording = Path(run_dir).expanduser().absolute() / FOLDER
+        recording = Path(os.path.expanduser(run_dir)).absolute() / FOLDER
         self._writer = Writer(
             recording,
             self._guard,
@@ -106,6 +107,7 @@ class Recorder:
             provisional=None if rank and not join else False,
         )
         self._writer.open()
+        self._follows_restarts = join
         _recorders.add(self)
 
     def log_step(self, step: int | None = None, /, **metrics: Any) -> None:
@@ -143,41 +145,42 @@ class Recorder:
         step = self._resolve(step)
         with self._guard("the rollouts", "Pass a list of dicts."):
             if frames := sample_frames(step or 0, samples, load_text, self._budget, self._guard):
-                self._writer.append("samples", step, b"".join(frames))
+                self._append("samples", step, b"".join(frames))
 
     def log_event(self, kind: str, step: int | None = None, message: str = "") -> None:
         """Record a moment, such as a checkpoint."""
         with self._guard("an event", "Pass strings."):
             text = shorten("" if message is None else str(message), MAX_MESSAGE_CHARACTERS)
-            event = records.Event(self._resolve(step), time.time(), self._name(kind), text)
-            self._writer.append("events", None, frame(records.encode(event)))
+            event = records.Event(_plain(self._resolve(step)), time.time(), self._name(kind), text)
+            self._append("events", None, frame(records.encode(event)))
 
     @contextmanager
     def phase(self, name: str, step: int | None = None) -> Iterator[None]:
         """Record a block as a span on the timeline, and its length as ``time/<name>_s``.
 
-        Phases nest. One that has no step, and ends before the first, gives only the span.
+        Phases nest. With no ``step`` it belongs to the latest one when the block starts. Before
+        the first step it gives only the span.
         """
-        name, start = self._name(name), time.perf_counter()
+        name, step, start = self._name(name), self._resolve(step), time.perf_counter()
         try:
             with self.span(name, step):
                 yield
         finally:
-            if (step := self._resolve(step)) is not None:
+            if step is not None:
                 self._log_row({f"time/{name}_s": time.perf_counter() - start}, step)
 
     @contextmanager
     def span(self, name: str, step: int | None = None) -> Iterator[None]:
         """Like :meth:`phase`, without the metric."""
         parents, wall_time, start = _open_phases.get(), time.time(), time.perf_counter()
-        name = self._name(name)
+        name, step = self._name(name), self._resolve(step)
         _open_phases.set((*parents, name))
         try:
             yield
         finally:
             _open_phases.set(parents)
             phase = records.Phase(
-                step=self._resolve(step),
+                step=_plain(step),
                 name=name,
                 start=wall_time,
                 duration_s=time.perf_counter() - start,
@@ -185,17 +188,21 @@ class Recorder:
                 depth=len(parents),
                 thread=threading.current_thread().name,
             )
-            self._writer.append("phases", phase.step, frame(records.encode(phase)))
+            self._append("phases", step, frame(records.encode(phase)))
 
     def flush(self) -> None:
         """Make the records survive a power cut too. The heartbeat does so every five seconds."""
         self._writer.flush()
 
-    def close(self, status: Ending = "finished", error: str | None = None) -> None:
+    def close(self, status: Ending | None = None, error: str | None = None) -> None:
         """End the run as ``"finished"``, ``"failed"``, ``"cancelled"`` or ``"halted"``.
 
-        A ``with`` block, or the end of the process, does this with the status that fits.
+        With no ``status`` it is the one that fits the exception being handled, if there is one. A
+        ``with`` block, or the end of the process, does the same.
         """
+        if status is None:
+            status, cause = ending_of(sys.exception())
+            error = error or cause
         ending = one_of("status", status, get_args(Ending))
         self._writer.end(ending, None if error is None else str(error))
 
@@ -224,8 +231,17 @@ class Recorder:
             layout, metrics = accepted
             payload = layout.pack(layout.id, step or 0, time.time(), *metrics.values())
         for name in layout.rewards:
-            self._writer.state.rewards[name] = float(metrics[name])
-        self._writer.append("metrics", step, frame(payload), layout.declaration)
+            if (step or 0) >= (self._writer.state.last_step or 0):
+                self._writer.state.rewards[name] = float(metrics[name])
+        self._append("metrics", step, frame(payload), layout.declaration)
+
+    def _append(self, stream: Stream, step: int | None, frames: bytes, names: bytes = b"") -> None:
+        old = self._writer
+        if self._follows_restarts and not old.state.ending and old.is_superseded():
+            # In the old attempt, the new one would hide these records.
+            self._writer = Writer(old.recording, self._guard, old.rank, None)
+            old.end("finished", None)
+        self._writer.append(stream, step, frames, names)
 
     def _resolve(self, step: Any) -> int | None:
         return step_or_latest(step, self._step, self._guard)
@@ -234,6 +250,10 @@ class Recorder:
         with self._guard("the name of an event or phase", "Pass a string."):
             return str(name)
         return type(name).__name__
+
+
+def _plain(step: int | None) -> int | None:
+    return None if step is None else int(step)
 
 
 def _job_url(url: str | None) -> str | None:

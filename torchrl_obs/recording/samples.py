@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 import msgspec
@@ -64,23 +64,31 @@ def sample_frames(
         with guard("a rollout", "Pass a list of dicts."):
             if not isinstance(source, Mapping):
                 raise MetricError(f"It is a {type(source).__name__}. Pass a list of dicts.")
+            if isinstance(source.get("turns"), Iterator):
+                source = {**source, "turns": list(source["turns"])}
             extra = _extra(source)
             rows.append(_numbers(step, source, extra, guard))
             sources.append((position, source, extra))
 
-    kept = budget.choose(step, rows)
+    small = [_metadata(extra, _SMALL_METADATA_CHARACTERS, guard) for _, _, extra in sources]
+    with_text = [
+        index
+        for index, (_, source, extra) in enumerate(sources)
+        if load_text
+        or len(small[index]) < len(extra)
+        or any(source.get(name) is not None for name in TEXT_COLUMNS)
+    ]
+    kept = {with_text[i] for i in budget.choose(step, [rows[index] for index in with_text])}
+    has_text = set(with_text)
     frames = []
     for index, (row, (position, source, extra)) in enumerate(zip(rows, sources, strict=True)):
         payload = None
         if index in kept:
             with guard("a rollout's text", "Pass strings, and turns as a list of dicts."):
                 texts = {**source, **load_text(position)} if load_text else source
-                payload = _with_text(row, texts, _metadata(extra, math.inf, guard))
+                payload = _with_text(row, texts, _json_object(_metadata(extra, math.inf, guard)))
         if payload is None:
-            row.text_left_out = bool(load_text) or any(
-                source.get(name) is not None for name in TEXT_COLUMNS
-            )
-            row.metadata = _metadata(extra, _SMALL_METADATA_CHARACTERS, guard)
+            row.text_left_out, row.metadata = index in has_text, _json_object(small[index])
             payload = encode(row)
             if len(payload) > MAX_ROLLOUT_BYTES:
                 with guard("a rollout's ids, reward components and metadata"):
@@ -127,13 +135,12 @@ def prompt_id(prompt: Any) -> str | None:
 
 
 def _first_user_turn(source: Mapping[str, Any]) -> Any:
-    return next(
-        (t.get("content") for t in source.get("turns") or () if t.get("role") == "user"), None
-    )
+    messages = (turn for turn in source.get("turns") or () if isinstance(turn, Mapping))
+    return next((turn.get("content") for turn in messages if turn.get("role") == "user"), None)
 
 
-def _metadata(extra: dict[Any, Any], limit: float, guard: Guard) -> str | None:
-    """A JSON object of the entries that take at most ``limit`` characters."""
+def _metadata(extra: dict[Any, Any], limit: float, guard: Guard) -> list[str]:
+    """As JSON, the entries that take at most ``limit`` characters."""
     entries = []
     for key, value in extra.items():
         try:
@@ -149,6 +156,10 @@ def _metadata(extra: dict[Any, Any], limit: float, guard: Guard) -> str | None:
         except Exception:
             with guard("a rollout's metadata", "Pass numbers, strings, lists and dicts."):
                 raise
+    return entries
+
+
+def _json_object(entries: list[str]) -> str | None:
     return f"{{{', '.join(entries)}}}" if entries else None
 
 
@@ -177,7 +188,9 @@ def _check_size(payload: bytes) -> None:
         )
 
 
-def _turn(message: Mapping[str, Any]) -> Turn:
+def _turn(message: Any) -> Turn:
+    if not isinstance(message, Mapping):
+        message = {"content": message}
     rest = {key: value for key, value in message.items() if value is not None}
     return Turn(
         role=as_text(rest.pop("role", None)),

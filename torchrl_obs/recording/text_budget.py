@@ -22,8 +22,9 @@ class _Spent:
 class TextBudget:
     """Keeps whole groups: those with the best and the worst rollout, then a fair sample.
 
-    The sample fills ``limit`` rollouts a step. A step may arrive in several calls, so groups with
-    a new best or worst may fill twice that. A group larger than ``limit`` is split up.
+    The sample fills ``limit`` rollouts a step. A step may arrive in several calls, so each call's
+    best and worst groups may fill twice that, and those that beat all before them three times. A
+    group larger than ``limit`` is split up.
     """
 
     def __init__(self, limit: int | None) -> None:
@@ -41,7 +42,10 @@ class TextBudget:
         groups = self._groups(samples, self._limit)
         # Its own generator, which leaves the training run's random numbers alone.
         random.Random(f"{step} {spent.rollouts}").shuffle(groups)
-        candidates = [(group, 2 * self._limit) for group in _new_extremes(groups, samples, spent)]
+        extremes = _extremes(groups, samples, spent)
+        candidates = [
+            (group, (3 if is_record else 2) * self._limit) for group, is_record in extremes
+        ]
         chosen: set[int] = set()
         for group, allowance in candidates + [(group, self._limit) for group in groups]:
             if group[0] not in chosen and spent.rollouts + len(group) <= allowance:
@@ -61,9 +65,10 @@ class TextBudget:
         ]
 
 
-def _new_extremes(
+def _extremes(
     groups: list[list[int]], samples: Sequence[Sample], spent: _Spent
-) -> list[list[int]]:
+) -> list[tuple[list[int], bool]]:
+    """The best and the worst group, and whether each beats all that came before at its step."""
     ranked = []
     for group in groups:
         rewards = [r for i in group if (r := samples[i].reward_total) is not None and r == r]
@@ -73,6 +78,6 @@ def _new_extremes(
         return []
     best, *_, best_group = max(ranked, key=lambda entry: (entry[0], entry[2]))
     _, worst, _, worst_group = min(ranked, key=lambda entry: (entry[1], entry[2]))
-    extremes = [best_group] * (best > spent.best) + [worst_group] * (worst < spent.worst)
+    extremes = [(best_group, best > spent.best), (worst_group, worst < spent.worst)]
     spent.best, spent.worst = max(best, spent.best), min(worst, spent.worst)
     return extremes

@@ -77,11 +77,15 @@ class Writer:
         """A writer in the same attempt, which creates its folder when it first logs."""
         return Writer(self.recording, self._guard, self.rank, None, self.attempt, self._provisional)
 
+    def is_superseded(self) -> bool:
+        """Whether a later attempt has started."""
+        return os.path.exists(self.recording / layout.main_folder((self.attempt or 0) + 1))
+
     def append(self, stream: Stream, step: int | None, frames: bytes, names: bytes = b"") -> None:
-        """Write frames. ``step`` counts as progress, and ``names`` declares metric names."""
+        """Write frames. ``step`` is progress unless implied, and ``names`` declares names."""
         with self._lock:
             state = self.state
-            if step is not None:
+            if type(step) is int:
                 if state.last_step is None:
                     # Readers need the first step at once: it decides what this attempt replaces.
                     state.first_step = state.last_step = step

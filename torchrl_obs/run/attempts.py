@@ -62,12 +62,27 @@ class Attempt:
         return self.lead.status
 
     @property
+    def error(self) -> str | None:
+        """Why the lead ended, and what other writers failed of, which is often the first cause."""
+        failed = (writer for writer in self.writers[1:] if writer.status == "failed")
+        others = {writer.state.error: writer for writer in failed}  # Ranks often fail alike.
+        errors = [f"A writer of rank {w.info.rank} failed: {error}" for error, w in others.items()]
+        return "\n".join(filter(None, [self.lead.state.error, *errors])) or None
+
+    @property
     def replaces_from(self) -> float:
         """The step from which this attempt hides all that older ones logged."""
         first, resumed = self.lead.state.first_step, self.lead.info.start_step
         if first is None or not self.lead.is_main:
             return math.inf
-        return resumed + 1 if 0 < resumed <= first else first
+        return resumed + 1 if resumed else first
+
+    def logs_again(self, writer: WriterFiles) -> tuple[float, float]:
+        """The steps before ``replaces_from`` at which what ``writer`` logs replaces its like."""
+        if writer.is_main:
+            return 0, self.replaces_from - 1
+        resumed = self.lead.info.start_step
+        return (resumed, resumed) if resumed and writer.info.rank else (0, -1)
 
 
 def is_run(path: Path) -> bool:

@@ -35,13 +35,14 @@ def describe_status(attempts: list[Attempt]) -> dict[str, Any]:
     latest = attempts[-1]
     info = latest.lead.info
     # An attempt that has logged nothing yet has replaced nothing.
-    active = next((a for a in reversed(attempts) if a.lead.state.last_step is not None), latest)
-    rewards = active.lead.state.rewards
+    writers = (writer for attempt in reversed(attempts) for writer in attempt.writers)
+    active = next((w for w in writers if w.state.last_step is not None), latest.lead)
+    rewards = active.state.rewards
     return {
         "status": latest.status,
-        "error": latest.lead.state.error,
+        "error": latest.error,
         "algorithm": info.algorithm,
-        "step": active.lead.last_step(),
+        "step": active.last_step(),
         "total_steps": info.total_steps,
         "reward": rewards.get(signal_sources(rewards).get("reward_mean", "")),
         "started": attempts[0].lead.info.started,

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from torchrl_obs.arguments import one_of
 from torchrl_obs.guard import log
 from torchrl_obs.recording.layout import RecordingError, Stream, segment_name, segment_paths
 from torchrl_obs.recording.metric_frames import WALL_TIME, Series, concatenate
@@ -55,12 +56,13 @@ class Run:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = Path(os.path.expanduser(path))
         self.attempt: int | None = None
         if not self.path.exists() and (match := re.fullmatch(r"(.+)@(\d+)", str(self.path))):
             self.path, self.attempt = Path(match[1]), int(match[2])
         self.path = self.path.absolute()
         self.problems: list[str] = []
+        self._reported: set[str] = set()
         self._segments: dict[tuple[str, str], Any] = {}
         self._lock = threading.RLock()
         self.attempts()
@@ -73,8 +75,8 @@ class Run:
 
     @property
     def error(self) -> str | None:
-        """Why the run ended, if it did not finish."""
-        return next((attempt.lead.state.error for attempt in reversed(self.attempts())), None)
+        """Why the run ended, if it did not finish, and what any of its writers failed of."""
+        return next((attempt.error for attempt in reversed(self.attempts())), None)
 
     @property
     def config(self) -> dict[str, Any]:
@@ -146,6 +148,7 @@ class Run:
 
         ``part.read(columns)`` gives each piece's table. Pieces come in the order of writing.
         """
+        one_of("stream", stream, ("samples", "events", "phases"))
         asked = _range(steps)
         by_attempt: list[list[Part]] = []
         replaced: list[int] = []
@@ -153,11 +156,9 @@ class Run:
             for attempt, hidden_from in self._newest_first():
                 parts = self._parts(stream, attempt, attempt.writers, asked, hidden_from, replaced)
                 by_attempt.append(parts)
-                if stream == "samples" and attempt.number > 1 and attempt.lead.is_main:
-                    early = StepRange(asked.low, min(asked.high, attempt.replaces_from - 1))
-                    for part in self._parts(
-                        stream, attempt, [attempt.lead], early, hidden_from, []
-                    ):
+                for writer in attempt.writers if stream == "samples" and attempt.number > 1 else ():
+                    early = asked.within(*attempt.logs_again(writer))
+                    for part in self._parts(stream, attempt, [writer], early, hidden_from, []):
                         replaced = replaced + part.read([])["step"].unique().to_pylist()
         return [part for parts in reversed(by_attempt) for part in parts]
 
@@ -178,7 +179,7 @@ class Run:
                 "writer": writer.folder.name,
             }
             for segment in self._refreshed(writer, stream):
-                for read in segment.parts(StepRange(asked.low, min(asked.high, hidden_from - 1))):
+                for read in segment.parts(asked.within(-math.inf, hidden_from - 1)):
                     parts.append(Part(stream, read, origin, asked, hidden_from, replaced))
         return parts
 
@@ -198,14 +199,16 @@ class Run:
         overriding: defaultdict[str, list[np.ndarray]] = defaultdict(list)
         with self._lock:
             for attempt, hidden_from in self._newest_first():
-                visible = StepRange(asked.low, min(asked.high, hidden_from - 1))
+                visible = asked.within(-math.inf, hidden_from - 1)
                 by_writer = [self._read(writer, names, visible) for writer in attempt.writers]
                 newest_first += [
                     {name: _within(logged[name], visible, overriding[name]) for name in logged}
                     for logged in reversed(by_writer)
                 ]
-                for name, series in by_writer[0].items() if attempt.lead.is_main else ():
-                    overriding[name].append(series.steps[series.steps < attempt.replaces_from])
+                for writer, logged in zip(attempt.writers, by_writer, strict=True):
+                    low, high = attempt.logs_again(writer)
+                    for name, (steps, _) in logged.items():
+                        overriding[name].append(steps[(steps >= low) & (steps <= high)])
         found = defaultdict(list)
         while newest_first:
             for name, series in newest_first.pop().items():
@@ -251,7 +254,8 @@ class Run:
             yield self._segments[key]
 
     def _report(self, problem: str) -> None:
-        if problem not in self.problems:
+        if problem not in self._reported:
+            self._reported.add(problem)
             self.problems.append(problem)
             log.warning("torchrl_obs: %s", printable(problem))
 
@@ -263,7 +267,7 @@ def _listed(columns: Sequence[str]) -> list[str]:
 def _range(steps: Steps) -> StepRange:
     if steps is None:
         return EVERY_STEP
-    if not isinstance(steps, tuple):
+    if not isinstance(steps, tuple | list):
         return StepRange(int(steps), int(steps))
     low, high = steps
     return StepRange(0 if low is None else low, math.inf if high is None else high)

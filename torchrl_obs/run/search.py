@@ -1,5 +1,6 @@
 """Find rollouts in a run of any size, one part at a time."""
 
+import json
 from collections.abc import Iterable
 from functools import reduce
 from typing import NamedTuple
@@ -90,13 +91,16 @@ def _fetch(parts: list[Part], part_of: np.ndarray, row_of: np.ndarray) -> pa.Tab
 def _holds(table: pa.Table, text: str) -> np.ndarray:
     text = text.encode(errors="backslashreplace").decode()  # As lone surrogates are stored.
 
-    def matches(strings: Iterable[pa.Array]) -> np.ndarray:
+    def matches(strings: Iterable[pa.Array], text: str) -> np.ndarray:
         found = (pc.match_substring(column, text, ignore_case=True) for column in strings)
         return reduce(np.logical_or, (np.asarray(pc.fill_null(hit, False)) for hit in found))
 
-    holds = np.array(matches(table[name] for name in TEXT_COLUMNS[:-1]))
+    holds = np.array(matches((table[name] for name in TEXT_COLUMNS[:-1]), text))
     turns = table["turns"].combine_chunks()
     messages = pc.list_flatten(turns)
-    in_message = matches(messages.field(name) for name in Turn.__struct_fields__ if name != "role")
+    fields = [messages.field(name) for name in Turn.__struct_fields__ if name != "role"]
+    in_message = matches(fields, text)
+    if (as_in_json := json.dumps(text, ensure_ascii=False)[1:-1]) != text:  # As in a tool call.
+        in_message = in_message | matches(fields, as_in_json)
     holds[pc.list_parent_indices(turns).to_numpy()[in_message]] = True
     return holds

@@ -33,6 +33,9 @@ class StepRange(NamedTuple):
     def overlaps(self, other: "StepRange") -> bool:
         return self.low <= other.high and other.low <= self.high
 
+    def within(self, low: float, high: float) -> "StepRange":
+        return StepRange(max(self.low, low), min(self.high, high))
+
 
 EVERY_STEP = StepRange(-float("inf"), float("inf"))
 

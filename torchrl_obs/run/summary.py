@@ -81,7 +81,7 @@ def summarize_step(run: Run, step: int) -> dict[str, Any]:
     best = to_objects(find_samples(parts, 1, "reward_total").rows, "samples")
     lowest = to_objects(find_samples(parts, 2, "reward_total", ascending=True).rows, "samples")
     # Where all rewards are equal, the best rollout is also the first of the worst.
-    others = (row for row in lowest if to_json([row]) != to_json(best))
+    others = (row for row in lowest if to_json([row]) != to_json(best) and _has_reward(row))
     return {
         **_identity(run),
         "step": step,
@@ -111,6 +111,10 @@ def nearest_steps(run: Run, step: int, streams: Iterable[Stream]) -> list[int]:
 
 def run_name(run: Run) -> str:
     return run.path.resolve().name + ("" if run.attempt is None else f"@{run.attempt}")
+
+
+def _has_reward(rollout: dict[str, Any]) -> bool:
+    return rollout["reward_total"] is not None and not math.isnan(float(rollout["reward_total"]))
 
 
 def _identity(run: Run) -> dict[str, Any]:

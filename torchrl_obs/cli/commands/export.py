@@ -1,5 +1,6 @@
 """``torchrl-obs export``."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -40,7 +41,7 @@ def export(
     if dest is not None and output is not None:
         raise typer.BadParameter("give DEST or --output, not both")
     named = output if dest is None else dest
-    file = None if named in (None, "-") else Path(named or "").expanduser()
+    file = None if named in (None, "-") else Path(os.path.expanduser(named or ""))
     target = Target(to or _default_format(file, as_json), file, force, project)
     _check(target, table, as_json)
 

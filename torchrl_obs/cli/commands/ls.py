@@ -1,5 +1,6 @@
 """``torchrl-obs ls``."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -16,7 +17,7 @@ def ls(
     as_json: JsonFlag = False,
 ) -> None:
     """List the runs under a folder, the latest first."""
-    runs = list_runs(Path(folder).expanduser())
+    runs = list_runs(Path(os.path.expanduser(folder)))
     if as_json:
         return print_json(runs)
     if not runs:

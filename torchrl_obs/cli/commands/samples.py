@@ -71,6 +71,8 @@ def samples(
     for number, rollout in enumerate(rollouts, 1):
         print_rollout(screen, f"#{number}", rollout, full or screen.width is None, grep)
     _print_counts(screen, found, steps, grep, nearest)
+    if len(found.rows) and found.rows[_COLUMNS[sort]].null_count == len(found.rows):
+        screen.line(f"None of them has a recorded {sort}, so they are not sorted.")
     print_problems(screen, run.problems)
 
 

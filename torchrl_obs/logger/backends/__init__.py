@@ -54,19 +54,19 @@ class Backends:
     def scalars(self, metrics: Metrics, step: int) -> None:
         first, more = next(iter(metrics)), len(metrics) - 1
         names = f"{first} and {more} more" if more else first
-        self._send(names, lambda backend: backend.scalars(metrics, step))
+        self._send(names, lambda backend: backend.scalars(metrics, backend.x(step)))
 
     def histogram(self, name: str, values: Floats, step: int) -> None:
-        self._send(name, lambda backend: backend.histogram(name, values, step))
+        self._send(name, lambda backend: backend.histogram(name, values, backend.x(step)))
 
     def text(self, name: str, text: str, step: int) -> None:
-        self._send(name, lambda backend: backend.text(name, text, step))
+        self._send(name, lambda backend: backend.text(name, text, backend.x(step)))
 
     def event(self, kind: str, message: str, step: int) -> None:
-        self._send(f"events/{kind}", lambda backend: backend.event(kind, message, step))
+        self._send(f"events/{kind}", lambda backend: backend.event(kind, message, backend.x(step)))
 
     def samples(self, name: str, samples: list[Sample], step: int) -> None:
-        self._send(name, lambda backend: backend.samples(name, samples, step))
+        self._send(name, lambda backend: backend.samples(name, samples, backend.x(step)))
 
     def flush(self) -> None:
         self._send("the latest metrics", lambda backend: backend.flush())

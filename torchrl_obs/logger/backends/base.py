@@ -5,6 +5,7 @@ from typing import Any
 
 from torchrl_obs.logger.batch.samples import Sample
 from torchrl_obs.logger.tensors import Floats, Metrics
+from torchrl_obs.text import printable
 
 HISTOGRAM_BINS = 32
 
@@ -32,6 +33,10 @@ class Backend:
         prefix = getattr(logger, "prefix", None)
         self.prefix = f"{prefix}/" if prefix else ""
 
+    def x(self, step: int) -> int:
+        """The step as this backend takes it."""
+        return int(step)
+
     def start(self, step: int) -> None:
         """Prepare for a run that starts or resumes at ``step``."""
 
@@ -45,7 +50,7 @@ class Backend:
         self._optional("log_str", name, text, step=step)
 
     def event(self, kind: str, message: str, step: int) -> None:
-        self.text(f"events/{kind}", message or kind, step)
+        self.text(printable(f"events/{kind}"), printable(message or kind), step)
 
     def samples(self, name: str, samples: list[Sample], step: int) -> None:
         blocks = [f"[{s.heading()}]\n{s.prompt}\n--- response ---\n{s.response}" for s in samples]

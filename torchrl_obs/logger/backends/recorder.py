@@ -5,6 +5,9 @@ from torchrl_obs.logger.batch.samples import Sample
 
 
 class RecorderBackend(Backend):
+    def x(self, step: int) -> int:
+        return step  # An implied step stays one.
+
     def text(self, name: str, text: str, step: int) -> None:
         self.event(name, text, step)
 

@@ -1,5 +1,6 @@
 """Export a run. Each format is a module here, with the ``write`` that its kind calls for."""
 
+import os
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -44,7 +45,8 @@ class Target(NamedTuple):
 
 def export(source: "Source", target: Target) -> str | None:
     """Write ``source``, and return where it went: a path, a URL, or ``None`` for stdout."""
-    if target.path and target.path.resolve().is_relative_to((source.run.path / FOLDER).resolve()):
+    recording = (source.run.path / FOLDER).resolve()
+    if target.path and Path(os.path.realpath(target.path)).is_relative_to(recording):
         raise RecordingError(f"{target.path} is inside the recording. Export to another place.")
     if target.is_file:
         with open_destination(target.path, target.force) as file:

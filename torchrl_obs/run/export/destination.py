@@ -21,7 +21,7 @@ def open_destination(path: Path | None, force: bool) -> Iterator[BinaryIO]:
             yield file
     else:
         _check_free(path, force)
-        final = path.resolve()
+        final = Path(os.path.realpath(path))
         draft = final.with_name(f".{uuid.uuid4().hex}.tmp")
         try:
             with _create(draft, path) as file:
@@ -46,7 +46,7 @@ def make_folder(path: Path) -> None:
 def _check_free(path: Path, force: bool) -> None:
     if path.is_dir():
         raise RecordingError(f"{path} is a folder. Name a file.")
-    if path.exists() and not force:
+    if os.path.lexists(path) and not force:
         raise RecordingError(f"{path} exists. Pass --force to replace it.")
 
 
