@@ -48,7 +48,7 @@ def _open(name: str, cfg: DictConfig) -> Any:
             os.environ.setdefault(variable, str(Path(cfg.run_dir, name).resolve()))
         return WandbLogger(
             Path(cfg.run_dir).resolve().name,
-            save_dir=cfg.run_dir,
+            save_dir=Path(cfg.run_dir).resolve(),  # W&B writes from a process of its own.
             project=cfg.logger.wandb_project,
             id=str(cfg.logger.wandb_id),
             settings={"quiet": True},
