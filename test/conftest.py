@@ -2,6 +2,7 @@ import os
 
 import pytest
 from hypothesis import settings
+from tensorboard.summary.writer import event_file_writer
 
 # Set before any of these libraries is imported. Subprocesses inherit them.
 os.environ.update(
@@ -11,6 +12,9 @@ os.environ.update(
     WANDB_MODE="offline",
     WANDB_SILENT="true",
 )
+
+# Event files are read in name order. Tests resume within a second, where file 10 sorts before 9.
+event_file_writer._global_uid = event_file_writer.AtomicCounter(1000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

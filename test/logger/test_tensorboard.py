@@ -23,9 +23,6 @@ def served_curves(folder):
 
 
 def attempt(folder, start_step, log):
-    # Event files are read in name order, which within one second need not be the order of writing.
-    for path in folder.glob("run/events.out.tfevents.*"):
-        path.rename(path.with_name(path.name.replace("tfevents.", "tfevents.0")))
     logger = TensorboardLogger("run", str(folder))
     with PostTrainingLogger(logger, start_step=start_step, strict=True) as obs:
         log(obs)

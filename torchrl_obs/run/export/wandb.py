@@ -30,7 +30,11 @@ def write(source: Source, target: Target) -> str:
             x_save_requirements=False,
         )
         with wandb.init(
-            project=target.project, name=name, config=config, dir=target.path, settings=settings
+            project=target.project,
+            name=name,
+            config=config,
+            dir=target.path and target.path.absolute(),
+            settings=settings,
         ) as copy:
             if copy.disabled:
                 raise RecordingError("Nothing was exported, because WANDB_MODE is 'disabled'.")
