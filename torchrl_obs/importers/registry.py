@@ -1,0 +1,56 @@
+"""The importers, ours and those of other packages, and reading a source with the right one."""
+
+from functools import cache
+from importlib import import_module
+from importlib.metadata import entry_points
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, cast
+
+from torchrl_obs.guard import log
+from torchrl_obs.importers.base import Importer, Source
+from torchrl_obs.recording.layout import RecordingError
+
+if TYPE_CHECKING:
+    from torchrl_obs.importers.log import Log
+
+ENTRY_POINT_GROUP = "torchrl_obs.importers"
+
+# The first to recognise a source reads it, so the particular ones come before the general ones.
+_BUILT_IN = (
+    "rlprobe",
+    "ray_tune",
+    "trainer_state",
+    "wandb_offline",
+    "tensorboard",
+    "torchrl_csv",
+    "wandb_chart",
+    "table",
+    "console",
+)
+
+
+@cache
+def importers() -> list[Importer]:
+    """In the order in which they are asked. Those of other packages come first."""
+    found = []
+    for entry_point in entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            found.append(entry_point.load())
+        except Exception as error:  # noqa: BLE001  One broken package must not close every log.
+            log.error("torchrl_obs: Skipped the importer %s: %r", entry_point.value, error)
+    names = (f"{__package__}.{name}" for name in _BUILT_IN)
+    return found + [cast(Importer, import_module(name)) for name in names if find_spec(name)]
+
+
+def importer_of(source: Source) -> Importer | None:
+    return next((importer for importer in importers() if importer.recognises(source)), None)
+
+
+def read(importer: Importer, source: Source) -> "Log":
+    """Read a source. The message of a ``RecordingError`` always names it."""
+    try:
+        return importer.read(source)
+    except RecordingError as error:
+        if str(source.path) in str(error):
+            raise
+        raise RecordingError(f"Cannot read {source.path} as {importer.FORMAT}. {error}") from None
