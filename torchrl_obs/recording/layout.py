@@ -35,12 +35,21 @@ class Process(msgspec.Struct):
     seconds_after_boot: float
 
 
+class Guest(msgspec.Struct):
+    """A process whose records another one writes. An actor has a name, and a rank has none."""
+
+    rank: int
+    name: str | None
+    process: Process
+
+
 class WriterInfo(msgspec.Struct, kw_only=True):
     """What never changes about a writer. Only the main one describes the run.
 
     Attributes:
         provisional: It is a rank that could not see its rank 0 alive, so it may belong to an
             attempt that had not started yet.
+        name: What the actor that these records are from was called.
     """
 
     id: str
@@ -50,6 +59,7 @@ class WriterInfo(msgspec.Struct, kw_only=True):
     folder: str
     process: Process
     provisional: bool = False
+    name: str | None = None
     algorithm: str | None = None
     start_step: int = 0
     total_steps: int | None = None

@@ -1,14 +1,13 @@
 """Record a run from any training loop, with no torch."""
 
+import copy
 import functools
 import os
 import sys
-import threading
 import time
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, get_args
@@ -20,8 +19,9 @@ from torchrl_obs.recording import records
 from torchrl_obs.recording.endings import ending_of
 from torchrl_obs.recording.environment import describe_environment
 from torchrl_obs.recording.frames import frame
-from torchrl_obs.recording.layout import FOLDER, Stream
+from torchrl_obs.recording.layout import FOLDER, Guest, Stream
 from torchrl_obs.recording.samples import TextLoader, sample_frames
+from torchrl_obs.recording.spans import span
 from torchrl_obs.recording.state import Ending
 from torchrl_obs.recording.text_budget import TextBudget
 from torchrl_obs.recording.values import MetricNames
@@ -31,7 +31,6 @@ from torchrl_obs.text import printable, shorten
 MAX_TEXTS_PER_STEP = 64
 MAX_MESSAGE_CHARACTERS = 1 << 20
 
-_open_phases: ContextVar[tuple[str, ...]] = ContextVar("open_phases", default=())
 _recorders: "weakref.WeakSet[Recorder]" = weakref.WeakSet()
 
 
@@ -161,34 +160,36 @@ class Recorder:
         Phases nest. With no ``step`` it belongs to the latest one when the block starts. Before
         the first step it gives only the span.
         """
-        name, step, start = self._name(name), self._resolve(step), time.perf_counter()
-        try:
-            with self.span(name, step):
-                yield
-        finally:
-            if step is not None:
-                self._log_row({f"time/{name}_s": time.perf_counter() - start}, step)
+        step = self._resolve(step)
+        with span(self._name(name), lambda phase: self.log_phase(phase, step)):
+            yield
 
     @contextmanager
     def span(self, name: str, step: int | None = None) -> Iterator[None]:
         """Like :meth:`phase`, without the metric."""
-        parents, wall_time, start = _open_phases.get(), time.time(), time.perf_counter()
-        name, step = self._name(name), self._resolve(step)
-        _open_phases.set((*parents, name))
-        try:
+        step = self._resolve(step)
+        with span(self._name(name), lambda phase: self._log_span(phase, step)):
             yield
-        finally:
-            _open_phases.set(parents)
-            phase = records.Phase(
-                step=_plain(step),
-                name=name,
-                start=wall_time,
-                duration_s=time.perf_counter() - start,
-                parent=parents[-1] if parents else None,
-                depth=len(parents),
-                thread=threading.current_thread().name,
-            )
-            self._append("phases", step, frame(records.encode(phase)))
+
+    def log_phase(self, phase: records.Phase, step: int | None) -> None:
+        """Record a block that was timed elsewhere.
+
+        :meta private:
+        """
+        self._log_span(phase, step)
+        if step is not None:
+            self._log_row({f"time/{phase.name}_s": phase.duration_s}, step)
+
+    def for_guest(self, guest: Guest) -> Self:
+        """A recorder that writes on behalf of a process that cannot reach the run's folder.
+
+        The two share their limits on text and names.
+
+        :meta private:
+        """
+        other = copy.copy(self)
+        other._writer, other._follows_restarts = self._writer.for_guest(guest), False
+        return other
 
     def flush(self) -> None:
         """Make the records survive a power cut too. The heartbeat does so every five seconds."""
@@ -216,6 +217,10 @@ class Recorder:
         traceback: TracebackType | None,
     ) -> None:
         self.close(*ending_of(error))
+
+    def _log_span(self, phase: records.Phase, step: int | None) -> None:
+        phase.step = _plain(step)
+        self._append("phases", step, frame(records.encode(phase)))
 
     def _log_row(self, metrics: Mapping[str, Any], step: int | None) -> None:
         """With no step the row goes to step 0, but does not replace older attempts from there."""

@@ -1,5 +1,6 @@
 """Rollouts, events and phases: a MessagePack array each in a journal, a row each in a table."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -69,11 +70,12 @@ SCHEMAS = {
 }
 
 
-def encode(record: msgspec.Struct) -> bytes:
+def encode(record: msgspec.Struct, enc_hook: Callable[[Any], Any] | None = None) -> bytes:
     try:
-        return msgspec.msgpack.encode(record)
+        return msgspec.msgpack.encode(record, enc_hook=enc_hook)
     except UnicodeEncodeError:
-        return msgspec.msgpack.encode(_spell_surrogates(msgspec.to_builtins(record)))
+        builtins = msgspec.to_builtins(record, enc_hook=enc_hook, builtin_types=[bytes])
+        return msgspec.msgpack.encode(_spell_surrogates(builtins))
 
 
 def decode(stream: Stream, payloads: list[bytes]) -> pa.Table:

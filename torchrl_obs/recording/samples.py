@@ -48,7 +48,7 @@ _FIELDS: dict[str, tuple[type | None, Callable[[Any], Any]]] = {
     "truncated": (bool, lambda value: bool(number(value))),
     "policy_version": (None, _whole),
 }
-_KNOWN_KEYS = {*_FIELDS, *TEXT_COLUMNS}
+_KNOWN_KEYS = {*_FIELDS, *TEXT_COLUMNS, "text_left_out"}
 
 
 def sample_frames(
@@ -88,7 +88,8 @@ def sample_frames(
                 texts = {**source, **load_text(position)} if load_text else source
                 payload = _with_text(row, texts, _json_object(_metadata(extra, math.inf, guard)))
         if payload is None:
-            row.text_left_out, row.metadata = index in has_text, _json_object(small[index])
+            row.text_left_out = index in has_text or source.get("text_left_out") is True
+            row.metadata = _json_object(small[index])
             payload = encode(row)
             if len(payload) > MAX_ROLLOUT_BYTES:
                 with guard("a rollout's ids, reward components and metadata"):

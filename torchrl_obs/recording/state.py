@@ -78,7 +78,7 @@ def load_status(folder: Path, info: WriterInfo) -> tuple[State | None, Status]:
         return state, state.ending
     beating = time.time() - state.time < LOST_AFTER_S
     # A process that is stopped, or holds the GIL, has no heartbeat. Neither has a copy of its run.
-    in_sight = is_here(info) and info.folder == _location(folder)
+    in_sight = is_here(info) and info.folder == location(folder)
     return state, "running" if not exited and (beating or in_sight) else "lost"
 
 
@@ -87,13 +87,12 @@ def is_here(info: WriterInfo) -> bool:
     return info.process.machine == _machine()
 
 
-def describe_writer(folder: Path) -> tuple[str, Process]:
-    """The ``folder`` and ``process`` of this process's :class:`WriterInfo`."""
+def this_process() -> Process:
     started = _seconds_after_boot(psutil.Process())
-    return _location(folder), Process(socket.gethostname(), _machine(), os.getpid(), started)
+    return Process(socket.gethostname(), _machine(), os.getpid(), started)
 
 
-def _location(folder: Path) -> str:
+def location(folder: Path) -> str:
     return folder.resolve().as_uri()
 
 

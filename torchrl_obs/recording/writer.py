@@ -35,6 +35,7 @@ class Writer:
         description: Fields of the main writer's ``WriterInfo``. ``None`` joins an attempt.
         attempt: The attempt to join, if not the latest.
         provisional: See ``WriterInfo``. ``None`` is for a rank, which looks for its rank 0.
+        guest: The process that the records are from, if not this one.
     """
 
     def __init__(
@@ -45,7 +46,9 @@ class Writer:
         description: dict[str, Any] | None,
         attempt: int | None = None,
         provisional: bool | None = False,
+        guest: layout.Guest | None = None,
     ) -> None:
+        self._guest = guest
         self.recording, self.rank, self.attempt = recording, rank, attempt
         self.state = states.State()
         self._guard, self._description, self._provisional = guard, description, provisional
@@ -77,6 +80,10 @@ class Writer:
         """A writer in the same attempt, which creates its folder when it first logs."""
         return Writer(self.recording, self._guard, self.rank, None, self.attempt, self._provisional)
 
+    def for_guest(self, guest: layout.Guest) -> "Writer":
+        """Likewise, for the records of another process."""
+        return Writer(self.recording, self._guard, guest.rank, None, self.attempt, guest=guest)
+
     def is_superseded(self) -> bool:
         """Whether a later attempt has started."""
         return os.path.exists(self.recording / layout.main_folder((self.attempt or 0) + 1))
@@ -98,6 +105,8 @@ class Writer:
                 self._journals[stream].append(frames, names)
                 if self._behind or state.ending:
                     self._catch_up()
+                if self._guest:  # The files of a thousand ranks cannot all stay open.
+                    self._journals[stream].close()
             except (OSError, layout.RecordingError):
                 self._behind = True
                 with self._disk_guard():
@@ -150,7 +159,7 @@ class Writer:
                 self.state.ends = {s: j.end for s, j in self._journals.items() if j.end}
                 states.save_state(folder, self.state)
         finally:
-            if self.state.ending:
+            if self.state.ending or self._guest:
                 for journal in self._journals.values():
                     journal.close()
         self._behind = False
@@ -201,14 +210,14 @@ class Writer:
             layout.create(self.recording)
             self._folder = self._join() if self._description is None else self._start_attempt()
         if not self._described:
-            location, process = states.describe_writer(self._folder)
             info = layout.WriterInfo(
                 id=self._id,
                 attempt=self.attempt or 1,
                 rank=self.rank,
                 started=self._started,
-                folder=location,
-                process=process,
+                folder=states.location(self._folder),
+                process=self._guest.process if self._guest else states.this_process(),
+                name=self._guest.name if self._guest else None,
                 provisional=bool(self._provisional),
                 **self._description or {},
             )

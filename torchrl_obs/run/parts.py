@@ -14,11 +14,13 @@ from torchrl_obs.run.segments import EVERY_STEP, StepRange
 
 # Columns that say who wrote a record. They are not stored with it.
 _ORIGIN = {"attempt": pa.int64(), "rank": pa.int64(), "writer": pa.string()}
+_LANE = {"host": pa.string(), "process": pa.string()}
+_ADDED = _ORIGIN | _LANE
 
 
 def schema_of(stream: Stream, columns: Sequence[str] | None = None) -> pa.Schema:
     """The schema of these columns, or of all, with ``step`` first."""
-    whole = pa.schema([*SCHEMAS[stream], *_ORIGIN.items()])
+    whole = pa.schema([*SCHEMAS[stream], *(_ADDED if stream == "phases" else _ORIGIN).items()])
     if columns is None:
         return whole
     if unknown := [name for name in columns if name not in whole.names]:
@@ -45,7 +47,7 @@ class Part:
 
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:
         schema = schema_of(self.stream, columns)
-        table = self.read_stored([name for name in schema.names if name not in _ORIGIN])
+        table = self.read_stored([name for name in schema.names if name not in _ADDED])
         if table is None:
             return schema.empty_table()
         if self.asked != EVERY_STEP or self.hidden_from < math.inf or self.replaced:
@@ -55,8 +57,8 @@ class Part:
                 visible &= (steps >= max(0, self.asked.low)) & (steps <= self.asked.high)
             table = table.filter(visible)
         arrays = [
-            pa.repeat(pa.scalar(self.origin[name], _ORIGIN[name]), len(table))
-            if name in _ORIGIN
+            pa.repeat(pa.scalar(self.origin.get(name), _ADDED[name]), len(table))
+            if name in _ADDED
             else table[name]
             for name in schema.names
         ]

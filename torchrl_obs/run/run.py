@@ -177,6 +177,8 @@ class Run:
                 "attempt": attempt.number,
                 "rank": writer.info.rank,
                 "writer": writer.folder.name,
+                "host": writer.info.process.host,
+                "process": writer.info.name or f"rank {writer.info.rank}",
             }
             for segment in self._refreshed(writer, stream):
                 for read in segment.parts(asked.within(-math.inf, hidden_from - 1)):
