@@ -1,0 +1,1 @@
+"""Record the runs of other libraries' trainers."""
