@@ -36,7 +36,7 @@ def execute(arguments: Sequence[str]) -> int:
     """Run a command line, and return its exit status."""
     app = typer.Typer(add_completion=False, rich_markup_mode=None, callback=_root)
     for command in COMMANDS:
-        app.command()(command)
+        app.command(command.__name__.removesuffix("_").replace("_", "-"))(command)
     group = typer.main.get_command(app)
     try:
         # Not app(), which exits with 1 on a closed pipe and prints arguments as they are.
@@ -78,4 +78,4 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Look into recordings of RL post-training runs."""
+    """Look into recordings and logs of RL post-training runs."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from torchrl_obs.cli.screen import waiting
 from torchrl_obs.guard import log
 from torchrl_obs.recording.layout import RecordingError
 from torchrl_obs.run.attempts import is_run
@@ -16,14 +17,23 @@ if TYPE_CHECKING:
     from torchrl_obs.run.run import Run
 
 RunArgument = Annotated[
-    str, typer.Argument(metavar="RUN", help="A run directory, or RUN@N for its Nth attempt.")
+    str,
+    typer.Argument(
+        metavar="RUN",
+        help="A run directory or another trainer's log. RUN@N is its Nth attempt, and "
+        "RUN::NAME one of several runs in it.",
+    ),
+]
+SignalOption = Annotated[
+    list[str] | None,
+    typer.Option("--signal", metavar="NAME=KEY", help="Read this signal from that metric."),
 ]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 FullFlag = Annotated[bool, typer.Option("--full", help="Do not shorten long text in a terminal.")]
 
 
 @contextmanager
-def open_run(path: str) -> Iterator["Run"]:
+def open_run(path: str, signals: list[str] | None = None) -> Iterator["Run"]:
     """Damage is not logged inside this block. The command reports ``run.problems`` itself."""
     from torchrl_obs.run.run import Run
 
@@ -31,12 +41,13 @@ def open_run(path: str) -> Iterator["Run"]:
     log.setLevel(logging.ERROR)
     run = None
     try:
-        run = Run(path)
+        with waiting("Reading"):
+            run = Run(path, signals=_overrides(signals or []))
         yield run
         run.attempts()  # Raises if the run is gone, which may have passed for damage.
     except (FileNotFoundError, RecordingError) as error:
         vanished = isinstance(error, FileNotFoundError) and run and str(run.path) in str(error)
-        if run and (vanished or not is_run(run.path)):
+        if run and (vanished or not (run.path.exists() if run.format else is_run(run.path))):
             raise RecordingError(f"{run.path} was deleted or moved while it was read.") from None
         raise
     finally:
@@ -48,5 +59,18 @@ def as_argument(path: str, run: "Run", attempt: int | None = None) -> str:
     if attempt is not None:
         folder = path.rpartition("@")[0] if run.attempt is not None else path
         # A path that ends in a dot has no name to put the number after.
-        path = f"{run.path.resolve() if folder.endswith('.') else folder.rstrip('/')}@{attempt}"
+        if folder.endswith(".") and run.location.run is None:
+            folder = str(run.path.resolve())
+        folder = folder.rstrip("/")
+        path = f"{folder}@{attempt}"
     return shlex.quote(path)
+
+
+def _overrides(signals: list[str]) -> dict[str, list[str]]:
+    overrides: dict[str, list[str]] = {}
+    for choice in signals:
+        signal, equals, metric = choice.partition("=")
+        if not equals:
+            raise typer.BadParameter(f"--signal takes NAME=KEY, as in reward_mean={choice}")
+        overrides.setdefault(signal, []).append(metric)
+    return overrides

@@ -2,6 +2,7 @@
 
 import math
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -116,6 +117,29 @@ def tell(message: str) -> None:
     with suppress(OSError):  # The message may be about this very failure.
         sys.stdout.flush()
     print(one_line(message), file=sys.stderr)
+
+
+@contextmanager
+def waiting(label: str) -> Iterator[None]:
+    """A line on a terminal's stderr, for work of unknown length that outlasts a second."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    shown = threading.Event()
+
+    def show() -> None:
+        shown.set()
+        print(f"{label}...", end="", file=sys.stderr, flush=True)
+
+    timer = threading.Timer(1, show)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+        if shown.is_set():
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -59,10 +59,10 @@ class Importer(Protocol):
     """A module, or any other object, that reads one format.
 
     One whose sources can hold several runs also has ``run_names(source) -> list[str]``. It then
-    gets one of those names as ``source.run``.
+    gets one of those names as ``source.run``. One that reads only its own files of a folder sets
+    ``FILES_ONLY = True``, and a search then goes on with the rest.
 
-    Every importer is imported to look at a path, so it imports heavy or optional packages only
-    in ``read``.
+    Every importer is imported to look at a path, so it imports optional packages only in ``read``.
 
     Attributes:
         FORMAT: The format's name in messages, such as ``"TensorBoard events"``.

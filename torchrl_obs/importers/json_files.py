@@ -1,9 +1,11 @@
 """Parse JSON and JSON Lines, with Python's ``NaN`` and ``Infinity`` in them."""
 
 import json
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from torchrl_obs.importers.base import Source
+from torchrl_obs.importers.lines import lines_of
 from torchrl_obs.recording.layout import RecordingError
 
 MAX_DOCUMENT_BYTES = 1 << 30
@@ -18,3 +20,22 @@ def load_json(source: Source) -> Any:
             return json.load(file)
     except (ValueError, RecursionError) as error:
         raise RecordingError(f"{source.path} is cut off or is not valid JSON: {error}.") from None
+
+
+def json_lines(source: Source, report: Callable[[str], None]) -> Iterator[dict[str, Any]]:
+    """The object on each line."""
+    for number, line in enumerate(lines_of(source), 1):
+        if isinstance(row := parsed(line), dict):
+            yield row
+        elif line.strip():
+            report(
+                f"Skipped line {number} of {source.path.name}: it is cut off, or no JSON object."
+            )
+
+
+def parsed(text: str) -> Any:
+    """``None`` if it is not JSON."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None

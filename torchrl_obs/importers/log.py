@@ -16,7 +16,7 @@ from torchrl_obs.recording import records
 from torchrl_obs.recording.frames import scan
 from torchrl_obs.recording.layout import RecordingError
 from torchrl_obs.recording.metric_frames import WALL_TIME
-from torchrl_obs.recording.samples import sample_frames
+from torchrl_obs.recording.samples import TextLoader, sample_frames
 from torchrl_obs.recording.state import MAX_ERROR_CHARACTERS, Ending
 from torchrl_obs.recording.text_budget import TextBudget
 from torchrl_obs.recording.values import MAX_METRIC_NAMES
@@ -26,6 +26,7 @@ MAX_ATTEMPTS = 1_000
 # Up to here a step is exact as a float, which is how JSON and spreadsheets hold it.
 MAX_STEP = 2**53
 _MAX_PROBLEMS = 100
+_SAMPLES_AT_ONCE = 2048
 # The year 3000. Anything later is a time in another unit, or damage.
 _LATEST_TIME = 32_503_680_000
 
@@ -45,6 +46,7 @@ class LoggedAttempt:
     Attributes:
         rows: For each combination of metric names, its rows: step, time and values, end to end.
         series: For each metric, the pieces that were added whole.
+        sample_frames: The rollouts, as a recording holds them.
     """
 
     start_step: int = 0
@@ -54,9 +56,16 @@ class LoggedAttempt:
     config: dict[str, Any] = dataclasses.field(default_factory=dict)
     rows: dict[tuple[str, ...], "array[float]"] = dataclasses.field(default_factory=dict)
     series: dict[str, list[Points]] = dataclasses.field(default_factory=dict)
-    samples: list[pa.Table] = dataclasses.field(default_factory=list)
+    sample_frames: list[bytes] = dataclasses.field(default_factory=list)
     events: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     phases: dict[tuple[str, str | None], "array[float]"] = dataclasses.field(default_factory=dict)
+
+    @property
+    def samples(self) -> list[pa.Table]:
+        """The rollouts, in pieces."""
+        starts = range(0, len(self.sample_frames), _SAMPLES_AT_ONCE)
+        pieces = (b"".join(self.sample_frames[at : at + _SAMPLES_AT_ONCE]) for at in starts)
+        return [records.decode("samples", scan(piece).payloads) for piece in pieces]
 
     def metrics(self) -> dict[str, Points]:
         """Each metric, under a name that is safe to print."""
@@ -133,12 +142,16 @@ class Log:
             times = np.where(impossible, math.nan, times)
         self.attempts[-1].series.setdefault(name, []).append(Points(steps, values, times))
 
-    def add_samples(self, step: int, samples: Iterable[Mapping[str, Any]]) -> None:
+    def add_samples(
+        self, step: int, samples: Iterable[Mapping[str, Any]], text_left_out: bool = False
+    ) -> None:
         """Rollouts, as the dicts that :meth:`Recorder.log_samples` takes."""
-        if frames := sample_frames(_checked(step), samples, None, TextBudget(None), self._guard):
+        # A budget of nothing marks each rollout that has a text to load as left out.
+        text: TextLoader | None = (lambda _: {}) if text_left_out else None
+        budget = TextBudget(0 if text_left_out else None)
+        if frames := sample_frames(_checked(step), samples, text, budget, self._guard):
             self._reach(step, step)
-            payloads = scan(b"".join(frames)).payloads
-            self.attempts[-1].samples.append(records.decode("samples", payloads))
+            self.attempts[-1].sample_frames += frames
 
     def add_event(
         self, kind: str, step: int | None, message: str = "", time: float | None = None
@@ -151,7 +164,8 @@ class Log:
     def add_phase(self, step: int, name: str, seconds: float, parent: str | None = None) -> None:
         """A phase of which only the length is known. ``parent`` names the one that it is inside."""
         if math.isfinite(seconds) and seconds >= 0:
-            lengths = self.attempts[-1].phases.setdefault((name, parent), array("d"))
+            key = printable(name), parent and printable(parent)
+            lengths = self.attempts[-1].phases.setdefault(key, array("d"))
             lengths.extend((_checked(step), seconds))
 
     def set_config(self, config: Mapping[str, Any]) -> None:

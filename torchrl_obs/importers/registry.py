@@ -1,5 +1,7 @@
 """The importers, ours and those of other packages, and reading a source with the right one."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
@@ -46,10 +48,27 @@ def importer_of(source: Source) -> Importer | None:
     return next((importer for importer in importers() if importer.recognises(source)), None)
 
 
+def run_names(importer: Importer, source: Source) -> list[str]:
+    """Empty for a source that is one run with no name."""
+    with _naming(importer, source):
+        return list(importer.run_names(source)) if hasattr(importer, "run_names") else []
+
+
 def read(importer: Importer, source: Source) -> "Log":
     """Read a source. The message of a ``RecordingError`` always names it."""
+    with _naming(importer, source):
+        log = importer.read(source)
+        if not any(
+            a.last_step is not None or a.events or a.phases or a.error for a in log.attempts
+        ):
+            raise RecordingError(" ".join(["It holds no metrics or rollouts.", *log.problems[:2]]))
+        return log
+
+
+@contextmanager
+def _naming(importer: Importer, source: Source) -> Iterator[None]:
     try:
-        return importer.read(source)
+        yield
     except RecordingError as error:
         if str(source.path) in str(error):
             raise

@@ -2,43 +2,79 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 from torchrl_obs.importers.base import Source
-from torchrl_obs.importers.cells import as_number, as_step, numbers_in
+from torchrl_obs.importers.cells import as_number, as_step
 from torchrl_obs.importers.json_files import load_json
 from torchrl_obs.importers.log import Log
+from torchrl_obs.importers.table import add_step_files
+from torchrl_obs.importers.tables.files import objects_in
+from torchrl_obs.importers.tables.layout import Table
+from torchrl_obs.importers.tables.metrics import add_metrics
 from torchrl_obs.recording.layout import RecordingError
 
 FORMAT = "trainer_state.json"
 
-_CHECKPOINT = re.compile(r"checkpoint-([0-9]+)")
+_CHECKPOINT = re.compile(r"checkpoint-([0-9]{1,15})")
 _HISTORY = re.compile(r'\s*\{.*"log_history"\s*:', re.DOTALL)
+# The rest of the state is progress, and would differ between two runs with the same settings.
+_SETTINGS = ("max_steps", "num_train_epochs", "train_batch_size", "trial_params")
+_INTERVALS = ("logging_steps", "eval_steps", "save_steps")
 
 
 def recognises(source: Source) -> bool:
-    return bool(_HISTORY.match(source.text) or _state_file(source))
+    if source.entries:
+        return FORMAT in source.entries or bool(_checkpoints(source))
+    return (source.named or source.path.suffix == ".json") and bool(_HISTORY.match(source.text))
 
 
 def read(source: Source) -> Log:
-    state = load_json(Source(_state_file(source) or source.path))
-    history = state.get("log_history") if isinstance(state, dict) else None
-    if not isinstance(history, list) or not all(isinstance(row, dict) for row in history):
-        raise RecordingError("Its log_history is not a list of objects.")
     log = Log()
-    for row in history:
-        step = as_step(row.pop("step", None))
-        log.restart_if_behind(step)
-        log.add_row(step, numbers_in(row))
-        if "train_runtime" in row:
+    state = _latest_state(source, log) if source.entries else _load(source.path)
+    add_metrics(log, Table.of(state["log_history"]))
+    log.set_config({key: state[key] for key in (*_SETTINGS, *_INTERVALS) if key in state})
+    if (planned := as_number(state.get("max_steps")) or 0) > 0:
+        log.total_steps = as_step(planned)
+        if _step_of(state) >= planned:
             log.end("finished")
-    if as_number(state.get("max_steps")):
-        log.total_steps = as_step(state["max_steps"])
+    folder = source.path if source.entries else source.path.parent
+    for step, path in _checkpoints(source) or _as_checkpoint(folder):
+        log.add_event("checkpoint", step, str(path))
+    if "completions" in source.entries:
+        add_step_files(log, Source(folder / "completions"))
     return log
 
 
-def _state_file(folder: Source) -> Path | None:
-    """The folder's own, or else that of its latest checkpoint."""
-    checkpoints = filter(None, map(_CHECKPOINT.fullmatch, folder.entries))
-    latest_first = [match[0] for match in sorted(checkpoints, key=lambda match: -int(match[1]))]
-    paths = (folder.path / name / FORMAT for name in ["", *latest_first])
-    return next((path for path in paths if path.is_file()), None)
+def _checkpoints(folder: Source) -> list[tuple[int, Path]]:
+    """Those that hold a state, oldest first."""
+    return sorted(found for name in folder.entries for found in _as_checkpoint(folder.path / name))
+
+
+def _as_checkpoint(path: Path) -> list[tuple[int, Path]]:
+    match = _CHECKPOINT.fullmatch(path.name)
+    return [(int(match[1]), path)] if match and (path / FORMAT).is_file() else []
+
+
+def _latest_state(folder: Source, log: Log) -> dict[str, Any]:
+    """The folder's own, unless the run has gone on since. A crash can leave the last one torn."""
+    state = _load(folder.path / FORMAT) if FORMAT in folder.entries else None
+    for step, checkpoint in reversed(_checkpoints(folder)):
+        if state and _step_of(state) >= step:
+            break
+        try:
+            return _load(checkpoint / FORMAT)
+        except RecordingError as error:
+            log.report(f"Skipped a checkpoint. {error}")
+    return state or {"log_history": []}
+
+
+def _load(path: Path) -> dict[str, Any]:
+    state = load_json(Source(path))
+    state = state if isinstance(state, dict) else {"log_history": state}
+    objects_in(state.get("log_history"), f"The log_history of {path}")
+    return state
+
+
+def _step_of(state: dict[str, Any]) -> float:
+    return as_number(state.get("global_step")) or 0

@@ -4,11 +4,15 @@ import dataclasses
 import math
 import os
 from pathlib import Path
+from typing import Literal
 
 from torchrl_obs.recording import layout
 from torchrl_obs.recording.frames import scan
 from torchrl_obs.recording.layout import RecordingError, WriterInfo
 from torchrl_obs.recording.state import HEARTBEAT_S, ROW_START, State, Status, load_status
+
+# A foreign log need not say whether its run has ended.
+RunStatus = Status | Literal["unknown"]
 
 _TAIL_BYTES = 1 << 14
 
@@ -20,7 +24,7 @@ class WriterFiles:
     folder: Path
     info: WriterInfo
     state: State
-    status: Status
+    status: RunStatus
 
     @property
     def is_main(self) -> bool:
@@ -56,7 +60,7 @@ class Attempt:
         return self.writers[0]
 
     @property
-    def status(self) -> Status:
+    def status(self) -> RunStatus:
         if not self.lead.is_main and any(writer.status == "running" for writer in self.writers):
             return "running"
         return self.lead.status
@@ -93,8 +97,7 @@ def load_attempts(run_dir: Path, problems: list[str]) -> list[Attempt]:
     """Oldest first. Writers that cannot be read are added to ``problems``."""
     if not is_run(run_dir):
         cause = "holds no recording" if run_dir.exists() else "does not exist"
-        hint = " `torchrl-obs ls` lists the runs under a folder." if run_dir.is_dir() else ""
-        raise RecordingError(f"{run_dir} {cause}.{hint}")
+        raise RecordingError(f"{run_dir} {cause}.")
     recording = run_dir / layout.FOLDER
     layout.check_format(recording)
     writers = []
@@ -121,7 +124,11 @@ def _load(folder: Path, problems: list[str]) -> list[WriterFiles]:
             return []  # It is starting at this moment, or died doing so.
         info = layout.load_info(path) or _recovered_info(folder, problems)
     state, status = load_status(folder, info)
-    return [WriterFiles(folder, info, state or _recovered_state(folder, info, problems), status)]
+    state = state or _recovered_state(folder, info, problems)
+    if imported := info.environment.get("log"):  # No heartbeat ever stood behind its state.
+        state.time = imported["updated"]
+        return [WriterFiles(folder, info, state, state.ending or "unknown")]
+    return [WriterFiles(folder, info, state, status)]
 
 
 def _recovered_info(folder: Path, problems: list[str]) -> WriterInfo:

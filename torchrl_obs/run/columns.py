@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 
 from torchrl_obs.recording.metric_frames import WALL_TIME, Series
 from torchrl_obs.run.run import Run
@@ -15,14 +16,18 @@ def metric_steps(run: Run) -> np.ndarray:
     return np.asarray(run.metrics([WALL_TIME])["step"])
 
 
-def each_metric(run: Run, names: list[str] | None = None) -> Iterator[tuple[str, Series]]:
-    """Each metric, or each of ``names``, that has a value in view, without its gaps."""
-    names = run.metric_names() if names is None else names
+def each_metric(run: Run) -> Iterator[tuple[str, Series]]:
+    """Each metric that has a value in view, without its gaps."""
+    names = run.metric_names()
     at_once = max(1, _CELLS_AT_ONCE // max(1, len(metric_steps(run))))
     for start in range(0, len(names), at_once):
-        table = run.metrics(names[start : start + at_once])
-        steps = table["step"].to_numpy()
-        for name, column in zip(table.column_names[1:], table.columns[1:], strict=True):
-            logged = column.is_valid().to_numpy() if column.null_count else slice(None)
-            if column.null_count < len(column):
-                yield name, Series(steps[logged], column.to_numpy()[logged])
+        yield from each_column(run.metrics(names[start : start + at_once]))
+
+
+def each_column(table: pa.Table) -> Iterator[tuple[str, Series]]:
+    """Each column after ``step`` that has a value, without its gaps."""
+    steps = table["step"].to_numpy()
+    for name, column in zip(table.column_names[1:], table.columns[1:], strict=True):
+        logged = column.is_valid().to_numpy() if column.null_count else slice(None)
+        if column.null_count < len(column):
+            yield name, Series(steps[logged], column.to_numpy()[logged])

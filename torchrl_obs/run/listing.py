@@ -1,29 +1,35 @@
-"""Find the runs under a folder, and say how each is doing. It reads no metrics."""
+"""Find the runs under a folder, and say how each is doing. Of recordings it reads no metrics."""
 
 import os
-from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from torchrl_obs.recording.layout import FOLDER, FORMAT_FILE, RecordingError
+from torchrl_obs.importers.search import search
+from torchrl_obs.recording.layout import RecordingError
 from torchrl_obs.run.attempts import Attempt, is_run, load_attempts
-from torchrl_obs.signals import signal_sources
+from torchrl_obs.run.location import BEFORE_NAME, Location, recognise, run_names
+from torchrl_obs.signals import candidates
+
+# A log has no summary and must be read whole, so a larger file is listed without its progress.
+MAX_LISTED_BYTES = 32 << 20
 
 
 def list_runs(folder: Path) -> list[dict[str, Any]]:
-    """A summary of each run under ``folder``, the most recently active first."""
-    os.scandir(folder).close()  # Only folders further down may be unreadable.
+    """A summary of each run under ``folder``, or in a file, the most recently active first."""
+    if os.path.isfile(folder) and (log := recognise(folder)):
+        sources = [log]
+    else:
+        os.scandir(folder).close()  # Only folders further down may be unreadable.
+        sources = [Location(*found) for found in search(folder)]
     runs = []
-    for path in _candidates(folder):
-        try:
-            if not is_run(path):
-                continue
-            summary = describe_status(_readable_attempts(path))
-        except (OSError, RecordingError) as error:
-            summary = describe_status([]) | {"status": "unreadable", "error": str(error)}
+    for source in sources:
+        path = source.path
         name = str(path.relative_to(folder)) if path != folder else path.resolve().name
-        runs.append({"name": name, "path": str(path), **summary})
+        for location, summary in _summaries(source):
+            suffix = "" if location.run is None else BEFORE_NAME + location.run
+            kind = location.importer and location.importer.FORMAT
+            runs.append({"name": name + suffix, "path": str(location), "format": kind, **summary})
     return sorted(runs, key=lambda run: (-(run["updated"] or 0), run["name"]))
 
 
@@ -44,12 +50,35 @@ def describe_status(attempts: list[Attempt]) -> dict[str, Any]:
         "algorithm": info.algorithm,
         "step": active.last_step(),
         "total_steps": info.total_steps,
-        "reward": rewards.get(signal_sources(rewards).get("reward_mean", "")),
-        "started": attempts[0].lead.info.started,
-        "updated": max(max(w.state.time, w.info.started) for w in latest.writers),
+        "reward": next((rewards[m.name] for m in candidates(rewards).get("reward_mean", ())), None),
+        "started": attempts[0].lead.info.started or None,
+        "updated": max(max(w.state.time, w.info.started) for w in latest.writers) or None,
         "attempts": len(attempts),
         "job_url": info.job_url,
     }
+
+
+def _summaries(source: Location) -> Iterator[tuple[Location, dict[str, Any]]]:
+    try:
+        if source.importer is None:
+            if is_run(source.path):
+                yield source, describe_status(_readable_attempts(source.path))
+        else:
+            yield from _of_log(source)
+    except (OSError, RecordingError, ImportError) as error:
+        yield source, describe_status([]) | {"status": "unreadable", "error": str(error)}
+
+
+def _of_log(source: Location) -> Iterator[tuple[Location, dict[str, Any]]]:
+    from torchrl_obs.run.foreign import ForeignLog, size_and_time
+
+    size, modified = size_and_time(source.path)
+    unread = describe_status([]) | {"status": "unknown", "updated": modified}
+    names = run_names(source) if size <= MAX_LISTED_BYTES else []
+    for location in [source._replace(run=name) for name in names] or [source]:
+        is_small = size * max(1, len(names)) <= MAX_LISTED_BYTES
+        summary = describe_status(ForeignLog(location).attempts([])) if is_small else unread
+        yield location if len(names) > 1 else source, summary
 
 
 def _readable_attempts(path: Path) -> list[Attempt]:
@@ -58,31 +87,3 @@ def _readable_attempts(path: Path) -> list[Attempt]:
     if problems and not attempts:
         raise RecordingError(problems[0])
     return attempts
-
-
-def _candidates(folder: Path) -> Iterator[Path]:
-    """Each folder that may hold a recording, once. Links are followed last, so real names win."""
-    seen = set()
-    pending = deque([folder])
-    while pending:
-        path = pending.pop()
-        try:
-            identity = path.stat()[1:3]  # Inode and device, since links can form a loop.
-            if identity in seen:
-                continue
-            seen.add(identity)
-            children = [entry for entry in os.scandir(path) if not entry.name.startswith(".")]
-        except PermissionError:
-            yield path
-            continue
-        except OSError:  # It was deleted just now, or is a link that leads to no folder.
-            continue
-        for child in children:
-            if child.name == FOLDER:
-                yield path
-                if os.path.exists(os.path.join(child, FORMAT_FILE)):
-                    continue
-            if child.is_symlink():
-                pending.appendleft(path / child.name)
-            elif child.is_dir():
-                pending.append(path / child.name)

@@ -18,15 +18,19 @@ def phase_times(parts: Iterable[Part]) -> list[dict[str, Any]]:
 
     Processes run side by side, so ``total_s`` is that of the busiest one in each attempt.
     ``share`` is its part of the time in the outermost phases. ``calls`` and ``mean_s`` cover all
-    processes.
+    processes. ``length_only`` marks a phase of a log that does not say when it started.
     """
     calls: Counter[_Phase] = Counter()
+    without_start = set()
     by_process: dict[_Phase, dict[Any, dict[Any, float]]] = {}
     for part in parts:
-        groups = part.read([*_Phase._fields, "duration_s"]).group_by(_Phase._fields, False)
-        for row in groups.aggregate([("duration_s", "sum"), ([], "count_all")]).to_pylist():
+        groups = part.read([*_Phase._fields, "start", "duration_s"]).group_by(_Phase._fields, False)
+        sums = groups.aggregate([("duration_s", "sum"), ("start", "count"), ([], "count_all")])
+        for row in sums.to_pylist():
             phase = _Phase(row["name"], row["parent"], row["depth"])
             calls[phase] += row["count_all"]
+            if not row["start_count"]:
+                without_start.add(phase)
             writers = by_process.setdefault(phase, {}).setdefault(part.origin["attempt"], {})
             writer = part.origin["writer"]
             writers[writer] = writers.get(writer, 0.0) + row["duration_s_sum"]
@@ -44,6 +48,7 @@ def phase_times(parts: Iterable[Part]) -> list[dict[str, Any]]:
             "total_s": totals[phase],
             "mean_s": sum(sum(w.values()) for w in by_process[phase].values()) / calls[phase],
             "share": totals[phase] / whole if whole else None,
+            "length_only": phase in without_start,
         }
         for phase in ordered
     ]

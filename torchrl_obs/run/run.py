@@ -2,11 +2,9 @@
 
 import math
 import os
-import re
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,19 +14,21 @@ from torchrl_obs.arguments import one_of
 from torchrl_obs.guard import log
 from torchrl_obs.recording.layout import RecordingError, Stream, segment_name, segment_paths
 from torchrl_obs.recording.metric_frames import WALL_TIME, Series, concatenate
-from torchrl_obs.recording.state import Status
-from torchrl_obs.run.attempts import Attempt, WriterFiles, load_attempts
+from torchrl_obs.run import signal_choice
+from torchrl_obs.run.attempts import Attempt, RunStatus, WriterFiles, load_attempts
+from torchrl_obs.run.foreign import ForeignLog, LoggedWriter
+from torchrl_obs.run.location import locate
 from torchrl_obs.run.merge import one_per_step, to_table
 from torchrl_obs.run.parts import Part, schema_of
 from torchrl_obs.run.segments import EVERY_STEP, MetricSegment, RecordSegment, StepRange
-from torchrl_obs.signals import signal_sources
+from torchrl_obs.signals import Spelling
 from torchrl_obs.text import printable
 
 Steps = int | tuple[int | None, int | None] | None
 
 
 class Run:
-    """A recording, as Arrow tables.
+    """A recording or another trainer's log, as Arrow tables.
 
     Each call sees what has been written by then, and reads only what it has not read before and
     was asked for. ``steps`` is one step, or ``(first, last)`` with both included and ``None`` for
@@ -36,7 +36,13 @@ class Run:
 
     Args:
         path: A run directory, in which each attempt replaces older ones from its first step on.
-            ``"RUN@N"`` gives the Nth attempt whole, and nothing else.
+            ``"RUN@N"`` gives the Nth attempt whole, and nothing else. It may also be a foreign
+            log, and ``"LOG::NAME"`` one of several runs in it.
+        signals: The metric, or metrics, to read a signal from, such as
+            ``{"reward_mean": "my/key"}``. ``None`` leaves a signal out.
+
+    Attributes:
+        format: What kind of log it is. ``None`` for a recording.
 
     Raises:
         RecordingError: There is no such run or attempt, or its format is newer than this release.
@@ -55,12 +61,14 @@ class Run:
         [0.0, 0.0, 0.0]
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(os.path.expanduser(path))
-        self.attempt: int | None = None
-        if not self.path.exists() and (match := re.fullmatch(r"(.+)@(\d+)", str(self.path))):
-            self.path, self.attempt = Path(match[1]), int(match[2])
-        self.path = self.path.absolute()
+    def __init__(
+        self, path: str | os.PathLike[str], *, signals: signal_choice.Overrides | None = None
+    ) -> None:
+        self._overrides = signal_choice.checked_overrides(signals or {})
+        self.location = locate(path)
+        self.path, self.attempt = self.location.path, self.location.attempt
+        self.format = self.location.importer.FORMAT if self.location.importer else None
+        self._log = ForeignLog(self.location) if self.format else None
         self.problems: list[str] = []
         self._reported: set[str] = set()
         self._segments: dict[tuple[str, str], Any] = {}
@@ -68,8 +76,11 @@ class Run:
         self.attempts()
 
     @property
-    def status(self) -> Status:
-        """``running``, ``finished``, ``failed``, ``cancelled``, ``halted`` or ``lost``."""
+    def status(self) -> RunStatus:
+        """``running``, ``finished``, ``failed``, ``cancelled``, ``halted`` or ``lost``.
+
+        It is ``unknown`` for a foreign log that does not say how its run ended.
+        """
         attempts = self.attempts()
         return attempts[-1].status if attempts else "lost"
 
@@ -83,12 +94,25 @@ class Run:
         """The config of the latest attempt in view."""
         return next((attempt.lead.info.config for attempt in reversed(self.attempts())), {})
 
-    def attempts(self) -> list[Attempt]:
-        """The attempts in view, oldest first."""
+    @property
+    def shares_an_axis(self) -> bool:
+        """False for a log whose signals count different steps, with no times to align them by."""
+        return self._log is None or self._log.shares_an_axis
+
+    def all_attempts(self) -> list[Attempt]:
+        """Oldest first, also where only one is in view."""
         problems: list[str] = []
-        attempts = load_attempts(self.path, problems)
+        with self._lock:
+            attempts = (
+                self._log.attempts(problems) if self._log else load_attempts(self.path, problems)
+            )
         for problem in problems:
             self._report(problem)
+        return attempts
+
+    def attempts(self) -> list[Attempt]:
+        """The attempts in view, oldest first."""
+        attempts = self.all_attempts()
         if self.attempt is None:
             return attempts
         if chosen := [attempt for attempt in attempts if attempt.number == self.attempt]:
@@ -128,8 +152,15 @@ class Run:
 
     def signals(self, steps: Steps = None) -> pa.Table:
         """The metrics that stand for ``reward_mean``, ``kl`` and so on, under those names."""
-        sources = signal_sources(set(self.metric_names()))
-        return self.metrics(list(sources.values()), steps).rename_columns(["step", *sources])
+        sources = self._signal_sources()
+        names = {metric.name for metrics in sources.values() for metric in metrics}
+        series = self._series(names or {WALL_TIME}, _range(steps))
+        columns = {signal: signal_choice.joined(found, series) for signal, found in sources.items()}
+        return to_table(columns or series).select(["step", *sources])
+
+    def signal_sources(self) -> dict[str, list[str]]:
+        """The metric that each signal is read from. One that was renamed has several."""
+        return {s: [metric.name for metric in found] for s, found in self._signal_sources().items()}
 
     def samples(self, columns: Sequence[str] | None = None, steps: Steps = None) -> pa.Table:
         """A row per rollout, in step order. ``text_left_out`` marks those with only numbers."""
@@ -161,6 +192,12 @@ class Run:
                     for part in self._parts(stream, attempt, [writer], early, hidden_from, []):
                         replaced = replaced + part.read([])["step"].unique().to_pylist()
         return [part for parts in reversed(by_attempt) for part in parts]
+
+    def _signal_sources(self) -> dict[str, list[Spelling]]:
+        names = self.metric_names()
+        if self._overrides and self.status != "running":
+            signal_choice.check_logged(self._overrides, names)
+        return signal_choice.choose(names, self._overrides, lambda n: self._series(n, EVERY_STEP))
 
     def _parts(
         self,
@@ -235,6 +272,9 @@ class Run:
             hidden_from = min(hidden_from, attempt.replaces_from)
 
     def _refreshed(self, writer: WriterFiles, stream: Stream) -> Iterator[Any]:
+        if isinstance(writer, LoggedWriter):
+            yield writer.segments[stream]
+            return
         paths = segment_paths(writer.folder, stream)
         running = writer.status == "running"
         # Another host may show the state of a running writer before its records.

@@ -9,42 +9,45 @@ import numpy as np
 from torchrl_obs.recording.layout import RecordingError, Stream
 from torchrl_obs.recording.metric_frames import WALL_TIME, Series
 from torchrl_obs.recording.records import TEXT_COLUMNS
-from torchrl_obs.run.attempts import Attempt, load_attempts
-from torchrl_obs.run.columns import each_metric, metric_steps
+from torchrl_obs.run.attempts import Attempt
+from torchrl_obs.run.columns import each_column, each_metric, metric_steps
 from torchrl_obs.run.listing import describe_status
+from torchrl_obs.run.location import BEFORE_NAME
 from torchrl_obs.run.parts import Part
 from torchrl_obs.run.phase_times import phase_times
 from torchrl_obs.run.run import Run
 from torchrl_obs.run.search import find_samples
 from torchrl_obs.run.strict_json import to_json, to_objects
 from torchrl_obs.run.trend import bucket_starts, trend
-from torchrl_obs.signals import signal_sources
 
 _LATEST_EVENTS = 10
 
 
-def summarize_run(run: Run, trend_points: Callable[[Iterable[str]], int]) -> dict[str, Any]:
+def summarize_run(
+    run: Run, trend_points: Callable[[Iterable[str], Iterable[str]], int]
+) -> dict[str, Any]:
     """The run's status and origin, and an outline of each kind of record.
 
-    ``trend_points`` says how many points the trends of a table with these names may have.
+    ``trend_points`` says how many points the trends of a table may have, given the names in its
+    first column and in its last.
     """
     in_view = run.attempts()
     steps = metric_steps(run)
-    starts = bucket_starts(steps, trend_points(run.metric_names()))
+    starts = bucket_starts(steps, trend_points(run.metric_names(), []))
     metrics = {name: _outline(series, starts) for name, series in each_metric(run)}
-    sources = signal_sources(metrics)
-    starts = bucket_starts(steps, trend_points(sources))
-    signal_of = {name: signal for signal, name in sources.items()}
+    columns, sources = run.signals(), run.signal_sources()
+    starts = bucket_starts(steps, trend_points(sources, [names[0] for names in sources.values()]))
     signals = {
-        signal_of[name]: {"metric": name, **_outline(series, starts)}
-        for name, series in each_metric(run, list(signal_of))
+        signal: {"metric": names[0], "metrics": names, **_outline(series, starts)}
+        for signal, series in each_column(columns)
+        if (names := sources.get(signal))
     }
     events = run.events()
     return {
         **_identity(run),
         **describe_status(in_view),
         "reward": signals.get("reward_mean", {}).get("last"),
-        "history": _history(load_attempts(run.path, problems=[])),
+        "history": _history(run.all_attempts()),
         "environment": in_view[-1].lead.info.environment if in_view else {},
         "signals": signals,
         "metrics": dict(sorted(metrics.items())),
@@ -66,7 +69,8 @@ def summarize_step(run: Run, step: int) -> dict[str, Any]:
     logged = run.metrics([WALL_TIME, *sorted(run.metric_names())], step).to_pylist()
     metrics = {name: value for row in logged for name, value in row.items() if value is not None}
     metrics.pop("step", None)
-    wall_time = metrics.pop(WALL_TIME, None)
+    wall_time = metrics.pop(WALL_TIME, math.nan)
+    signals = {name: series.values[0].item() for name, series in each_column(run.signals(step))}
     phases = phase_times(run.parts("phases", step))
     events = run.events(steps=step).to_pylist()
     parts = run.parts("samples", step)
@@ -85,8 +89,8 @@ def summarize_step(run: Run, step: int) -> dict[str, Any]:
     return {
         **_identity(run),
         "step": step,
-        "time": wall_time,
-        "signals": {signal: metrics[name] for signal, name in signal_sources(metrics).items()},
+        "time": None if math.isnan(wall_time) else wall_time,
+        "signals": signals,
         "metrics": metrics,
         "phases": phases,
         "events": events,
@@ -110,7 +114,12 @@ def nearest_steps(run: Run, step: int, streams: Iterable[Stream]) -> list[int]:
 
 
 def run_name(run: Run) -> str:
-    return run.path.resolve().name + ("" if run.attempt is None else f"@{run.attempt}")
+    name = run.path.resolve().name
+    if run.format and run.path.is_file():  # Many a file is called trainer_state.json.
+        name = f"{run.path.resolve().parent.name}/{name}"
+    if run.location.run is not None:
+        name += BEFORE_NAME + run.location.run
+    return name + ("" if run.attempt is None else f"@{run.attempt}")
 
 
 def _has_reward(rollout: dict[str, Any]) -> bool:
@@ -118,7 +127,8 @@ def _has_reward(rollout: dict[str, Any]) -> bool:
 
 
 def _identity(run: Run) -> dict[str, Any]:
-    return {"name": run_name(run), "path": str(run.path), "attempt": run.attempt}
+    where = {"path": str(run.path), "format": run.format, "attempt": run.attempt}
+    return {"name": run_name(run), **where}
 
 
 def _outline(series: Series, starts: np.ndarray) -> dict[str, Any]:
@@ -150,7 +160,7 @@ def _history(attempts: list[Attempt]) -> list[dict[str, Any]]:
             {
                 "attempt": attempt.number,
                 "status": attempt.status,
-                "started": attempt.lead.info.started,
+                "started": attempt.lead.info.started or None,
                 "first_step": attempt.lead.state.first_step,
                 "last_step": last_step,
                 "replaced_by": later and later.number,

@@ -2,7 +2,14 @@
 
 from collections.abc import Callable
 
-from torchrl_obs.cli.commands import export, ls, samples, show
+from torchrl_obs.cli.commands import export, import_, ls, samples, show
 
-# In the order of the help. A function's name is the command's, and its docstring the help.
-COMMANDS: list[Callable[..., None]] = [ls.ls, show.show, samples.samples, export.export]
+# In the order of the help. A function's name, less a final _, is the command's, and
+# its docstring the help.
+COMMANDS: list[Callable[..., None]] = [
+    ls.ls,
+    show.show,
+    samples.samples,
+    export.export,
+    import_.import_,
+]

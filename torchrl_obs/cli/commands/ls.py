@@ -7,17 +7,20 @@ from typing import Annotated
 import typer
 
 from torchrl_obs.cli.inputs import JsonFlag
-from torchrl_obs.cli.screen import open_screen, print_json, tell
+from torchrl_obs.cli.screen import open_screen, print_json, tell, waiting
 from torchrl_obs.cli.views import cells
 from torchrl_obs.run.listing import list_runs
 
 
 def ls(
-    folder: Annotated[str, typer.Argument(metavar="DIR", help="Searched at any depth.")] = ".",
+    folder: Annotated[
+        str, typer.Argument(metavar="DIR", help="A folder, or a log of several runs.")
+    ] = ".",
     as_json: JsonFlag = False,
 ) -> None:
-    """List the runs under a folder, the latest first."""
-    runs = list_runs(Path(os.path.expanduser(folder)))
+    """List the recordings and logs under a folder, the latest first."""
+    with waiting("Searching"):
+        runs = list_runs(Path(os.path.expanduser(folder)))
     if as_json:
         return print_json(runs)
     if not runs:

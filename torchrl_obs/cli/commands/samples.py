@@ -73,7 +73,7 @@ def samples(
     _print_counts(screen, found, steps, grep, nearest)
     if len(found.rows) and found.rows[_COLUMNS[sort]].null_count == len(found.rows):
         screen.line(f"None of them has a recorded {sort}, so they are not sorted.")
-    print_problems(screen, run.problems)
+    print_problems(screen, run.problems, run.format)
 
 
 def _print_counts(

@@ -5,7 +5,14 @@ from typing import Annotated
 
 import typer
 
-from torchrl_obs.cli.inputs import FullFlag, JsonFlag, RunArgument, as_argument, open_run
+from torchrl_obs.cli.inputs import (
+    FullFlag,
+    JsonFlag,
+    RunArgument,
+    SignalOption,
+    as_argument,
+    open_run,
+)
 from torchrl_obs.cli.screen import open_screen, print_json
 from torchrl_obs.cli.views import sections
 from torchrl_obs.cli.views.run import print_run, trend_points
@@ -18,6 +25,7 @@ def show(
         int | None, typer.Option(metavar="N", min=0, help="Show only this step.")
     ] = None,
     config: Annotated[bool, typer.Option("--config", help="Print the config too.")] = False,
+    signal: SignalOption = None,
     full: FullFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -25,7 +33,7 @@ def show(
     from torchrl_obs.run.summary import summarize_run, summarize_step
 
     screen = open_screen()
-    with open_run(path) as run:
+    with open_run(path, signal) as run:
         if step is None:
             width = None if as_json else screen.width
             summary = summarize_run(run, partial(trend_points, width))
@@ -41,4 +49,4 @@ def show(
         print_step(screen, summary, as_argument(path, run), full)
     if config:
         sections.print_config(screen, summary["config"])
-    sections.print_problems(screen, summary["problems"])
+    sections.print_problems(screen, summary["problems"], summary["format"])

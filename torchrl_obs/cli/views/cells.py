@@ -10,7 +10,13 @@ from torchrl_obs.run.strict_json import to_json
 NOT_FINITE = "!"
 _PROBLEMS_SHOWN = 10
 _BARS = "▁▂▃▄▅▆▇█"
-_STATUS_STYLES = {"running": "cyan", "finished": "green", "cancelled": "yellow", "halted": "yellow"}
+_STATUS_STYLES = {
+    "unknown": "dim",
+    "running": "cyan",
+    "finished": "green",
+    "cancelled": "yellow",
+    "halted": "yellow",
+}
 
 
 def status(name: str) -> Styled:

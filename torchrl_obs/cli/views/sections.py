@@ -25,6 +25,8 @@ def print_phases(screen: Screen, phases: list[dict[str, Any]]) -> None:
         for phase in phases
     ]
     screen.table(["~phase", ">total", ">share", ">calls", ">mean"], rows)
+    if any(phase["length_only"] for phase in phases):
+        screen.note("The log gives the lengths of its phases only, not when they ran.")
 
 
 def print_events(screen: Screen, events: list[dict[str, Any]], total: int, full: bool) -> None:
@@ -60,9 +62,9 @@ def print_rollout_count(
     screen.note(f"Read them: {command}")
 
 
-def print_problems(screen: Screen, problems: list[str]) -> None:
+def print_problems(screen: Screen, problems: list[str], log_format: str | None) -> None:
     if problems:
-        screen.heading("Damage")
+        screen.heading("Skipped or assumed" if log_format else "Damage")
     for problem in first_problems(problems):
         screen.line(Styled(problem, "yellow"))
 

@@ -48,6 +48,8 @@ def export(source: "Source", target: Target) -> str | None:
     recording = (source.run.path / FOLDER).resolve()
     if target.path and Path(os.path.realpath(target.path)).is_relative_to(recording):
         raise RecordingError(f"{target.path} is inside the recording. Export to another place.")
+    if target.path and target.path.is_file() and target.path.samefile(source.run.path):
+        raise RecordingError(f"{target.path} is the log itself. Export to another place.")
     if target.is_file:
         with open_destination(target.path, target.force) as file:
             import_module(f"{__name__}.{target.format}").write(source, file)

@@ -1,5 +1,6 @@
 """One table of a run, in pieces that fit in memory."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,10 +19,10 @@ _MIN_STEPS_AT_ONCE = 256
 
 
 class Step(NamedTuple):
-    """The metrics that have a value at one step."""
+    """The metrics that have a value at one step, and its time if the log gives that."""
 
     number: int
-    wall_time: float
+    wall_time: float | None
     metrics: dict[str, float]
 
 
@@ -60,7 +61,8 @@ class Source:
         for table in self._pieces():
             for row in table.to_pylist():
                 step, wall_time = row.pop("step"), row.pop(WALL_TIME)
-                yield Step(step, wall_time, {k: v for k, v in row.items() if v is not None})
+                metrics = {name: value for name, value in row.items() if value is not None}
+                yield Step(step, None if math.isnan(wall_time) else wall_time, metrics)
 
     def _pieces(self) -> Iterator[pa.Table]:
         if self.stream == "metrics":

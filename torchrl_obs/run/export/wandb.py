@@ -40,7 +40,8 @@ def write(source: Source, target: Target) -> str:
                 raise RecordingError("Nothing was exported, because WANDB_MODE is 'disabled'.")
             for step in source.steps():
                 row = {f"{k}_value" if k in _RESERVED else k: v for k, v in step.metrics.items()}
-                copy.log(row | {"_timestamp": step.wall_time}, step=step.number, commit=True)
+                time = {} if step.wall_time is None else {"_timestamp": step.wall_time}
+                copy.log(row | time, step=step.number, commit=True)
             return copy.url if not copy.offline and copy.url else str(Path(copy.dir).parent)
     except (wandb.Error, ValueError) as error:  # Its settings raise ValueError.
         raise RecordingError(f"W&B refused the export: {error}") from None

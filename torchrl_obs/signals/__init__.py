@@ -1,0 +1,85 @@
+"""Which metrics of a run mean the reward, the KL, the entropy and so on."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from fnmatch import filter as matching
+from functools import lru_cache
+
+from torchrl_obs.signals.table import LOOKALIKES, REWARD_COMPONENTS, SPELLINGS, WORDS, Spelling
+
+__all__ = ["COMPONENT_PREFIX", "SPELLINGS", "Spelling", "candidates", "is_evaluation"]
+
+COMPONENT_PREFIX = "reward/"
+
+_PREFIX = re.compile(r"^(train/|ray/tune/)")
+_LEARNER = re.compile(r"^(info/learner|learners)/(?!__all_modules__)[^/]+/(learner_stats/)?")
+_WORD = re.compile(r"[a-z]+|[0-9]+")
+_EVALUATION = {"eval", "evaluation", "val", "valid", "validation", "test"}
+_FILLERS = {"mean", "avg", "average", "train", "training"}
+# Under these, a name is about something other than the policy and its whole reward.
+_OTHER_SUBJECTS = {"critic", "value", "vf", "ref", "reward", "rewards", "rm", "sft", "components"}
+_OTHER_SUBJECTS |= {"time", "timing", "timers", "profiling", "system", "config", "best", "final"}
+
+
+def candidates(names: Iterable[str]) -> Mapping[str, list[Spelling]]:
+    """For each signal, the metrics among ``names`` that can stand for it, best first.
+
+    >>> found = candidates(["batch/reward_mean", "Train/Reward", "actor/ppo_kl", "epoch"])
+    >>> {signal: [metric.name for metric in metrics] for signal, metrics in found.items()}
+    {'reward_mean': ['Train/Reward', 'batch/reward_mean'], 'kl_to_old': ['actor/ppo_kl']}
+    """
+    return _candidates(frozenset(names))
+
+
+def is_evaluation(name: str) -> bool:
+    """Whether a word of this name says that it is about held-out data."""
+    return not _EVALUATION.isdisjoint(_WORD.findall(name.lower()))
+
+
+@lru_cache(maxsize=64)
+def _candidates(names: frozenset[str]) -> dict[str, list[Spelling]]:
+    logged_as = defaultdict(list)
+    for name in sorted(names):
+        logged_as[_LEARNER.sub("learner/", _PREFIX.sub("", name.strip().lower()))].append(name)
+    unknown = logged_as.keys() - LOOKALIKES
+    found: dict[str, list[Spelling]] = {signal: [] for signal in SPELLINGS}
+    for signal, spelling, key in _spelled(logged_as):
+        unknown.discard(key)
+        is_given = not spelling.given or not logged_as.keys().isdisjoint(spelling.given)
+        if is_given and logged_as.keys().isdisjoint(spelling.unless):
+            found[signal] += [spelling._replace(name=name) for name in logged_as[key]]
+    for signal, key in [*_by_words(unknown), *_components(unknown)]:
+        found.setdefault(signal, []).extend(map(Spelling, logged_as[key]))
+    return {signal: metrics for signal, metrics in found.items() if metrics}
+
+
+def _spelled(keys: Mapping[str, object]) -> Iterator[tuple[str, Spelling, str]]:
+    for signal, spellings in SPELLINGS.items():
+        for entry in spellings:
+            spelling = Spelling(entry) if isinstance(entry, str) else entry
+            if "*" in spelling.name:
+                fitting = matching(keys, spelling.name)
+                fitting = [k for k in fitting if is_evaluation(k) == (signal == "eval_reward")]
+                yield from ((signal, spelling, key) for key in fitting)
+            elif spelling.name in keys:
+                yield signal, spelling, spelling.name
+
+
+def _by_words(keys: set[str]) -> Iterator[tuple[str, str]]:
+    having = defaultdict(list)
+    for key in sorted(keys, key=lambda key: (key.count("/"), key)):
+        *folders, last = re.sub(r"/(mean|avg|std)$", r"_\1", key).split("/")
+        if _OTHER_SUBJECTS.isdisjoint(_WORD.findall(" ".join(folders))):
+            words = [w for w in _WORD.findall(last) if w not in _FILLERS and w not in _EVALUATION]
+            having[" ".join(words), is_evaluation(key)].append(key)
+    for signal, phrases in WORDS.items():
+        for phrase in phrases:
+            yield from ((signal, key) for key in having[phrase, signal == "eval_reward"])
+
+
+def _components(keys: set[str]) -> Iterator[tuple[str, str]]:
+    for pattern in REWARD_COMPONENTS:
+        for match in filter(None, map(re.compile(pattern).fullmatch, sorted(keys))):
+            if match[1] not in ("mean", "avg", "std", "min", "max") and not is_evaluation(match[1]):
+                yield COMPONENT_PREFIX + match[1], match[0]
