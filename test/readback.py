@@ -5,12 +5,31 @@ import struct
 from collections import defaultdict
 from pathlib import Path
 
+import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from wandb.proto.wandb_internal_pb2 import Record
 
 WANDB_HEADER, WANDB_BLOCK = 7, 32 * 1024
 WANDB_CHUNK = struct.Struct("<IHB")
 WHOLE_CHUNK, LAST_CHUNK = 1, 4
+REAL_RUNS = Path(__file__).parents[2] / "shared" / "real-runs"
+
+
+def real_run(name):
+    """A public log, from beside the checkout. The test is skipped where there is none."""
+    if not (REAL_RUNS / name).exists():
+        pytest.skip(f"{REAL_RUNS / name} is absent")
+    return REAL_RUNS / name
+
+
+def run_curves(run):
+    """What a ``Run`` shows, to compare with the readings below, which share no code with it."""
+    columns = run.metrics().to_pydict()
+    steps = columns.pop("step")
+    return {
+        name: [point for point in zip(steps, values, strict=True) if point[1] is not None]
+        for name, values in columns.items()
+    }
 
 
 def tensorboard_events(folder):
