@@ -1,0 +1,50 @@
+"""The numbers in one printed row. Nothing is evaluated."""
+
+import re
+from collections.abc import Mapping
+from typing import Literal
+
+# A number, bare or as NumPy and torch print theirs.
+_NUMBER = (
+    r"(?:np\.\w{1,20}\(|tensor\()?"
+    r"([-+]?(?:(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?|nan|NaN|inf))"
+)
+_TRL_PAIR = re.compile(r"'([^']*+)': '?" + _NUMBER + r"(?=['),}])")
+_TRL_PROGRESS = re.compile(r"'global_step/max_steps': '([0-9]{1,15})/")
+# Whatever is printed next may follow the last value, but not more of a number or of a time.
+_VERL_VALUE = re.compile(":" + _NUMBER + r"(?![0-9.:/a-z]|,[0-9])")
+
+
+def trl_metrics(text: str) -> dict[str, float]:
+    """
+    >>> trl_metrics("{'loss': '1e-05', 'kl': nan, 'reward': None, 'time': '3m 5s', 'epoch': 1}")
+    {'loss': 1e-05, 'kl': nan, 'epoch': 1.0}
+    """
+    metrics = {name: float(number) for name, number in _TRL_PAIR.findall(text)}
+    if progress := _TRL_PROGRESS.search(text):
+        metrics["global_step"] = float(progress[1])
+    return metrics
+
+
+def trl_role(
+    metrics: Mapping[str, float], is_whole: bool
+) -> Literal["train", "eval", "summary"] | None:
+    """``None`` for a dict that the trainer did not print."""
+    if "loss" in metrics or "objective/kl" in metrics:
+        return "train" if "epoch" in metrics or "learning_rate" in metrics or not is_whole else None
+    if "train_runtime" in metrics:
+        return "summary"
+    is_eval = any(name.endswith("_runtime") or name == "eval_loss" for name in metrics)
+    return "eval" if is_eval else None
+
+
+def verl_metrics(text: str) -> dict[str, float]:
+    """
+    >>> verl_metrics(" - actor/lr:np.float32(0.5) - note:text - val/a:b/mean@1:-0.25 [repeated]")
+    {'actor/lr': 0.5, 'val/a:b/mean@1': -0.25}
+    """
+    metrics = {}
+    for pair in text.split(" - ")[1:]:
+        if (value := _VERL_VALUE.search(pair)) and value.start():
+            metrics[pair[: value.start()]] = float(value[1])
+    return metrics
