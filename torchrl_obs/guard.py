@@ -41,10 +41,15 @@ class Guard:
             if self._strict:
                 error.add_note(f"While logging {key}.")
                 raise
-            cause = shorten(str(error), _MAX_CAUSE_LENGTH)
-            if not isinstance(error, MetricError):
-                cause = f"{type(error).__name__}: {cause.rstrip('.')}. {cure}"
-            self.fail(site or key, f"Could not log {key}. {cause}")
+            self.fail(site or key, _explain(key, error, cure))
+
+    @contextmanager
+    def in_background(self, key: str) -> Iterator[None]:
+        """Likewise, where there is no caller to raise to."""
+        try:
+            yield
+        except Exception as error:  # noqa: BLE001
+            self.warn(key, _explain(key, error))
 
     def fail(self, site: str, message: str) -> None:
         """Report a failure that is already put into words."""
@@ -57,6 +62,17 @@ class Guard:
         if site not in self._reported:
             self._reported.add(site)
             log.warning("torchrl_obs: %s (Shown once.)", printable(message).strip())
+
+    def tell(self, message: str) -> None:
+        """Report what is news each time, such as a count of lost calls."""
+        log.warning("torchrl_obs: %s", printable(message))
+
+
+def _explain(key: str, error: Exception, cure: str = "") -> str:
+    cause = shorten(str(error), _MAX_CAUSE_LENGTH)
+    if not isinstance(error, MetricError):
+        cause = f"{type(error).__name__}: {cause.rstrip('.')}. {cure}"
+    return f"Could not log {key}. {cause}"
 
 
 class DeferredGuard(Guard):

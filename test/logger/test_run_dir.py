@@ -168,7 +168,7 @@ def test_an_evaluation_job_joins(tmp_path):
 def test_the_rank_is_that_of_torch_distributed(tmp_path):
     torch.distributed.init_process_group("fake", rank=1, world_size=2, store=FakeStore())
     try:
-        PostTrainingLogger(run_dir=tmp_path, strict=True).close()
+        PostTrainingLogger(run_dir=tmp_path, merge_ranks=False, strict=True).close()
     finally:
         torch.distributed.destroy_process_group()
     assert [writer.info.rank for writer in Run(tmp_path).attempts()[0].writers] == [1]

@@ -7,75 +7,113 @@ from enum import Enum
 from types import ModuleType
 from typing import Any
 
+import msgspec
 import numpy as np
 import torch
 from tensordict import LazyStackedTensorDict, is_tensor_collection, is_tensorclass, lazy_stack
 from tensordict.utils import is_non_tensor
 
 from torchrl_obs.guard import Guard, MetricError
-from torchrl_obs.logger.batch.column import per_token, require_alike
-from torchrl_obs.logger.tensors import Metrics, as_tensor, to_host
+from torchrl_obs.logger.batch.column import end_to_end, per_token, require_alike
+from torchrl_obs.logger.dtensor import Piece, empty_piece, is_dtensor
+from torchrl_obs.logger.tensors import (
+    HostFloats,
+    Metrics,
+    as_tensor,
+    is_jagged_on_device,
+    to_device,
+)
 from torchrl_obs.text import printable
 
 _CURE = "Pass a number or a real-valued tensor."
 
 
-def loss_metrics(loss: Any, mask: Any, guard: Guard) -> Metrics:
-    """``training/<field>`` for each numeric field, or ``training/loss`` for a bare value."""
-    fields = {"loss": loss} if fields_of(loss) is None else loss
-    metrics = numeric_fields(fields, "training/", guard, mask=mask, skip_others=True)
-    if (
-        not metrics
-        and loss is not None
-        and not any(_is_numeric_array(value) for _, value in _leaves(fields, "", ()))
-    ):
-        raise MetricError(
-            f"The {type(loss).__name__} holds no numbers in named fields. Pass the output of a "
-            "loss, a mapping of names to values, or a tensor."
-        )
-    return metrics
+class Numbers(msgspec.Struct):
+    """Named numbers, and this rank's pieces of those that are spread over several."""
+
+    values: Metrics = {}
+    pieces: dict[str, Piece] = {}
 
 
-def numeric_fields(
-    source: Any,
-    prefix: str,
-    guard: Guard,
-    *,
-    mask: Any = None,
-    skip_others: bool = False,
-) -> Metrics:
-    """One number for each numeric field of ``source``. Nested names join with ``/``.
+class Fields:
+    """Collects one number for each numeric field, reduced on its device. Names join with ``/``.
 
     Args:
-        source: Anything with fields.
-        prefix: Goes before each name.
         guard: A field that fails costs only itself.
-        mask: Fields that are per token are averaged where it is true.
-        skip_others: Pass over fields that are not numbers, instead of reporting them.
     """
-    metrics: Metrics = {}
-    on_device = {}
-    for name, value in _leaves(source, prefix, parents=()):
-        if type(value) in (float, int):
-            metrics[name] = value
-            continue
-        with guard(name, _CURE):
-            if isinstance(value, numbers.Real | np.bool_):
-                metrics[name] = int(value) if isinstance(value, numbers.Integral) else float(value)
-            elif _is_numeric_array(value):
-                tensor = as_tensor(value)
-                if tensor.is_cpu and tensor.numel() == 1 and not tensor.is_nested:
-                    metrics[name] = float(tensor)
-                elif tensor.numel():
-                    on_device[name] = _total_and_count(tensor, mask)
-            elif value is not None and not skip_others:
-                raise MetricError(f"It is a {type(value).__name__}. {_CURE} Text goes to log_text.")
-    if on_device:
-        with guard(", ".join(on_device), _CURE, site=f"{prefix}* on a device"):
-            for name, (total, count) in to_host(on_device).items():
-                if count:
-                    metrics[name] = float(total) / float(count)
-    return metrics
+
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        self._numbers = Numbers()
+        self._reduced: list[HostFloats] = []
+
+    def add_loss(self, loss: Any, mask: Any) -> None:
+        """``training/<field>`` for each numeric field, or ``training/loss`` for a bare value."""
+        fields = {"loss": loss} if fields_of(loss) is None else loss
+        if not self.add(fields, "training/", mask=mask, skip_others=True) and loss is not None:
+            raise MetricError(
+                f"The {type(loss).__name__} holds no numbers in named fields. Pass the output of "
+                "a loss, a mapping of names to values, or a tensor."
+            )
+
+    def add(
+        self, source: Any, prefix: str = "", *, mask: Any = None, skip_others: bool = False
+    ) -> bool:
+        """Add the fields of ``source``, and say whether any was numeric.
+
+        Args:
+            source: Anything with fields.
+            prefix: Goes before each name.
+            mask: Fields that are per token are averaged where it is true.
+            skip_others: Pass over fields that are not numbers, instead of reporting them.
+        """
+        values, reduced = {}, {}
+        has_arrays = False
+        for name, value in _leaves(source, prefix, parents=()):
+            if type(value) in (float, int):
+                values[name] = value
+                continue
+            with self._guard(name, _CURE):
+                if isinstance(value, numbers.Real | np.bool_):
+                    values[name] = (
+                        int(value) if isinstance(value, numbers.Integral) else float(value)
+                    )
+                elif _is_numeric_array(value):
+                    has_arrays = True
+                    if type(value) is not torch.Tensor and is_dtensor(value):
+                        reduced[name] = self._local_total_and_count(name, value, mask)
+                        continue
+                    tensor = as_tensor(value)
+                    if tensor.is_cpu and tensor.numel() == 1 and not tensor.is_nested:
+                        values[name] = float(tensor)
+                    elif tensor.numel():
+                        reduced[name] = _total_and_count(tensor, mask)
+                elif value is not None and not skip_others:
+                    kind = type(value).__name__
+                    raise MetricError(f"It is a {kind}. {_CURE} Text goes to log_text.")
+        self._numbers.values |= values
+        if reduced:
+            self._reduced.append(HostFloats(reduced))
+        return has_arrays or bool(values)
+
+    def read(self) -> Numbers:
+        numbers = self._numbers
+        for reduced in self._reduced:
+            with self._guard("the numbers on a device", _CURE):
+                for name, result in reduced.read().items():
+                    total, count = result.tolist() if len(result) > 1 else (float(result[0]), 1)
+                    if name in numbers.pieces:
+                        numbers.pieces[name].total, numbers.pieces[name].count = total, count
+                    elif count:
+                        numbers.values[name] = total / count
+        return numbers
+
+    def _local_total_and_count(self, name: str, tensor: Any, mask: Any) -> torch.Tensor:
+        piece = empty_piece(tensor)
+        result = _total_and_count(as_tensor(tensor.detach().to_local()), mask)
+        if piece:
+            self._numbers.pieces[name] = piece
+        return result
 
 
 def _is_numeric_array(value: Any) -> bool:
@@ -85,21 +123,34 @@ def _is_numeric_array(value: Any) -> bool:
 
 
 def _total_and_count(tensor: torch.Tensor, mask: Any) -> torch.Tensor:
+    """The sum and the number of the elements that count. A lone element stands for itself."""
     if tensor.is_meta:
         raise MetricError("It is a meta tensor, which holds no value. Pass a real one.")
-    if mask is not None and (values := per_token(tensor)):
-        is_per_token = tensor.ndim > 1 and values.widths.max() > 1
-        marks = per_token(mask)
-        if is_per_token or (marks and np.array_equal(marks.widths, values.widths)):
-            counted = (
-                require_alike("mask", marks, "the field", values).whole().to(tensor.device) > 0
-            )
-            total = torch.where(counted, values.whole(), 0).sum(dtype=torch.float64)
-            return torch.stack([total, counted.sum()])
+    if not tensor.is_nested and tensor.numel() == 1:
+        return tensor
+    if mask is not None and (pair := _beside_mask(tensor, mask)):
+        counted = to_device(pair[1], tensor.device) > 0
+        total = torch.where(counted, pair[0], 0).sum(dtype=torch.float64)
+        return torch.stack([total, counted.sum()])
     if tensor.is_nested:
-        tensor = torch.cat([row.reshape(-1) for row in tensor.unbind()])
+        tensor = end_to_end(tensor)
     total = tensor.sum(dtype=torch.float64)
     return torch.stack([total, torch.full_like(total, tensor.numel())])
+
+
+def _beside_mask(tensor: torch.Tensor, mask: Any) -> tuple[torch.Tensor, torch.Tensor] | None:
+    """The field and the mask in one shape, or ``None`` if the field is not per token."""
+    if is_jagged_on_device(mask) and not tensor.is_nested and tensor.numel() <= len(tensor):
+        return None
+    if is_jagged_on_device(tensor) or is_jagged_on_device(mask):
+        tensor, mask = end_to_end(tensor), end_to_end(mask)
+    if (values := per_token(tensor)) is None:
+        return None
+    is_per_token = tensor.ndim > 1 and values.widths.max() > 1
+    marks = per_token(mask)
+    if is_per_token or (marks and np.array_equal(marks.widths, values.widths)):
+        return values.whole(), require_alike("mask", marks, "the field", values).whole()
+    return None
 
 
 def _leaves(source: Any, prefix: str, parents: tuple[int, ...]) -> Iterator[tuple[str, Any]]:

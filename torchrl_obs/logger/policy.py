@@ -2,24 +2,32 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from torchrl_obs.guard import Guard, MetricError
-from torchrl_obs.logger.batch.column import chunks, last_positions, per_token, require_alike
-from torchrl_obs.logger.tensors import Floats, Metrics, to_host
+from torchrl_obs.logger.batch.column import (
+    chunks,
+    end_to_end,
+    last_positions,
+    per_token,
+    require_alike,
+)
+from torchrl_obs.logger.dtensor import splits_rows
+from torchrl_obs.logger.tensors import Floats, HostFloats, Metrics, is_jagged_on_device, to_device
 
 _QUARTERS = 4
+_AUXILIARY = ("tokens", "log_sum_squared_weights", "tokens_by_quarter")
 _CURE = "Pass tensors of one shape, or lists with a tensor for each response."
 
 
-def policy_metrics(
+def policy_totals(
     log_probs: Any, mask: Any, others: Mapping[str, Any], clip_epsilon: Any, guard: Guard
-) -> Metrics:
-    """Each ``policy/*`` metric that its arguments were given for, without the prefix.
+) -> dict[str, Floats]:
+    """The sums that :func:`policy_metrics` takes, for each chunk of rows.
 
     Args:
         log_probs: The current policy's log-probability of each token.
@@ -30,41 +38,91 @@ def policy_metrics(
     """
     if log_probs is None:
         raise MetricError(f"log_probs is None. {_CURE}")
-    current = per_token(log_probs)
+    # The lengths of jagged rows stay on their device: all rows are read as one, beside their ends.
+    jagged = [value for value in (log_probs, mask, *others.values()) if is_jagged_on_device(value)]
+    offsets = [_row_offsets(value) for value in jagged]
+
+    def column(value: Any) -> Any:
+        return per_token(end_to_end(value) if jagged else value)
+
+    current = column(log_probs)
     if current is None:
         return {}
-    counted = None if mask is None else require_alike("mask", per_token(mask), "log_probs", current)
+    counted = None if mask is None else require_alike("mask", column(mask), "log_probs", current)
     columns = {"log_probs": current}
     for name, value in others.items():
         if value is not None:
             with guard(f"the policy/* metrics that need {name}", _CURE):
-                columns[name] = require_alike(name, per_token(value), "log_probs", current)
+                columns[name] = require_alike(name, column(value), "log_probs", current)
     bounds = None
     # Clipping against the sampler would be a different number from the one asked for.
     if clip_epsilon is not None and (others["old_log_probs"] is None or "old_log_probs" in columns):
         with guard("policy/clip_fraction", "Pass clip_epsilon as a number or as (low, high)."):
             bounds = _log_ratio_bounds(clip_epsilon)
 
-    parts = defaultdict(list)
+    parts, device = defaultdict(list), current.device
     with torch.no_grad():
-        for rows, width in chunks(current.widths):
+        for rows, width in chunks(current.widths, device):
             if counted is None:
-                chunk_mask = last_positions(current.widths[rows], width, current.device)
+                chunk_mask = last_positions(current.widths[rows], width, device)
             else:
-                chunk_mask = counted.tail(rows, width).to(current.device).bool()
+                chunk_mask = to_device(counted.tail(rows, width), device).bool()
             chunk = {
                 name: torch.where(
-                    chunk_mask, column.tail(rows, width).to(current.device), 0
+                    chunk_mask, to_device(values.tail(rows, width), device), 0
                 ).double()
-                for name, column in columns.items()
+                for name, values in columns.items()
             }
-            for name, total in _totals(chunk, chunk_mask, bounds):
+            for name, total in _totals(chunk, chunk_mask, bounds, offsets[0] if jagged else None):
                 parts[name].append(total)
-    return _finish(to_host({name: torch.stack(totals) for name, totals in parts.items()}))
+    reduced = {name: torch.stack(p) if len(p) > 1 else p[0] for name, p in parts.items()}
+    if jagged:
+        reduced["misaligned"] = (torch.stack(offsets) != offsets[0]).any()
+    totals = HostFloats(reduced).read()
+    if totals.pop("misaligned", None):
+        raise MetricError(f"The jagged tensors have rows of different lengths. {_CURE}")
+    if splits_rows(log_probs):
+        totals.pop("kl_by_quarter", None)
+    return totals
+
+
+def policy_metrics(parts: Sequence[Mapping[str, Floats]]) -> Metrics:
+    """``policy/*`` over all ranks' tokens. Each metric covers the ranks that have it."""
+
+    def gathered(name: str, beside: str | None = None) -> Floats:
+        return np.concatenate([part[name] for part in parts if (beside or name) in part])
+
+    metrics = {}
+    names = dict.fromkeys(name for part in parts for name in part if name not in _AUXILIARY)
+    with np.errstate(all="ignore"):  # A policy that has blown up is logged as NaN or infinity.
+        for name in names:
+            if not (tokens := float(gathered("tokens", name).sum())):
+                continue
+            if name == "log_sum_weights":
+                weights = np.logaddexp.reduce(gathered(name))
+                squares = np.logaddexp.reduce(gathered("log_sum_squared_weights"))
+                metrics["ess"] = float(np.exp(2 * weights - squares)) / tokens
+            elif name == "kl_by_quarter":
+                kl = gathered(name).reshape(-1, _QUARTERS).sum(0)
+                counts = gathered("tokens_by_quarter", name).reshape(-1, _QUARTERS).sum(0)
+                for index in np.flatnonzero(counts):
+                    metrics[f"kl_to_ref_quarter_{index + 1}"] = float(kl[index] / counts[index])
+            else:
+                metrics[name] = float(gathered(name).sum()) / tokens
+    return {f"policy/{name}": value for name, value in metrics.items()}
+
+
+def _row_offsets(jagged: Any) -> torch.Tensor:
+    """Where each row starts and the last one ends, once they lie end to end."""
+    lengths = jagged.offsets().diff() if jagged.lengths() is None else jagged.lengths()
+    return torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
 
 
 def _totals(
-    chunk: dict[str, torch.Tensor], mask: torch.Tensor, bounds: tuple[float, float] | None
+    chunk: dict[str, torch.Tensor],
+    mask: torch.Tensor,
+    bounds: tuple[float, float] | None,
+    offsets: torch.Tensor | None,
 ) -> Iterator[tuple[str, torch.Tensor]]:
     """Sums over one chunk of rows. Its values are zero outside the mask."""
     current, sampling = chunk["log_probs"], chunk.get("sampling_log_probs")
@@ -91,36 +149,27 @@ def _totals(
     if "ref_log_probs" in chunk:
         kl = _k3(chunk["ref_log_probs"] - current)
         yield "kl_to_ref", kl.sum()
-        yield from _by_quarter(kl, mask)
+        yield from _by_quarter(kl, mask, offsets)
 
 
-def _by_quarter(kl: torch.Tensor, mask: torch.Tensor) -> Iterator[tuple[str, torch.Tensor]]:
+def _by_quarter(
+    kl: torch.Tensor, mask: torch.Tensor, offsets: torch.Tensor | None
+) -> Iterator[tuple[str, torch.Tensor]]:
     """The sum of ``kl`` and the number of tokens in each quarter of the responses."""
     tokens_so_far = mask.cumsum(1, dtype=torch.int32)
     quarters = torch.arange(_QUARTERS + 1, dtype=torch.int32, device=mask.device)
-    tokens_before = (quarters * tokens_so_far[:, -1:] + _QUARTERS - 1) // _QUARTERS
+    if offsets is None:
+        earlier, lengths = 0, tokens_so_far[:, -1:]
+    else:
+        at_edges = torch.nn.functional.pad(tokens_so_far[0], (1, 0))[offsets, None]
+        earlier, lengths = at_edges[:-1], at_edges.diff(dim=0)  # type: ignore[assignment]
+    tokens_before = earlier + (quarters * lengths + _QUARTERS - 1) // _QUARTERS
+    yield "tokens_by_quarter", tokens_before.diff().sum(0)
+    if offsets is not None:
+        tokens_before = torch.cat([tokens_before[:, :-1].flatten(), tokens_before[-1, -1:]])[None]
     edges = torch.searchsorted(tokens_so_far, tokens_before, right=True)
     sums = torch.segment_reduce(kl, "sum", offsets=edges, axis=1, unsafe=True)
-    yield "kl_by_quarter", sums.sum(0)
-    yield "tokens_by_quarter", tokens_before.diff().sum(0)
-
-
-def _finish(totals: dict[str, Floats]) -> Metrics:
-    tokens = float(totals.pop("tokens").sum())
-    if not tokens:
-        return {}
-    metrics = {}
-    with np.errstate(all="ignore"):  # A policy that has blown up is logged as NaN or infinity.
-        if "log_sum_weights" in totals:
-            weights = np.logaddexp.reduce(totals.pop("log_sum_weights"))
-            squares = np.logaddexp.reduce(totals.pop("log_sum_squared_weights"))
-            metrics["ess"] = float(np.exp(2 * weights - squares)) / tokens
-        if "kl_by_quarter" in totals:
-            kl = totals.pop("kl_by_quarter").reshape(-1, _QUARTERS).sum(0)
-            counts = totals.pop("tokens_by_quarter").reshape(-1, _QUARTERS).sum(0)
-            for quarter in np.flatnonzero(counts):
-                metrics[f"kl_to_ref_quarter_{quarter + 1}"] = float(kl[quarter] / counts[quarter])
-        return {name: float(parts.sum()) / tokens for name, parts in totals.items()} | metrics
+    yield "kl_by_quarter", sums.reshape(-1, _QUARTERS).sum(0)
 
 
 def _k3(log_ratio: torch.Tensor) -> torch.Tensor:

@@ -1,47 +1,42 @@
 """The logger that a training loop calls."""
 
-import dataclasses
 import functools
 import os
 import sys
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import Any, Self, get_args
 
-import torch
-
-from torchrl_obs.arguments import (
-    ImpliedStep,
-    one_of,
-    optional,
-    real_number,
-    step_or_latest,
-    whole_number,
-)
+from torchrl_obs.arguments import one_of, optional, real_number, whole_number
 from torchrl_obs.config import plain_config
-from torchrl_obs.guard import Guard, MetricError
-from torchrl_obs.logger.backends import Backends
-from torchrl_obs.logger.batch.keys import NestedKey, Reduction
-from torchrl_obs.logger.batch.rollouts import UUID_VERSIONS, VERSION_SITE, Reading
-from torchrl_obs.logger.batch_reporter import BatchReporter
-from torchrl_obs.logger.buffer import buffer_metrics
-from torchrl_obs.logger.fields import fields_of, loss_metrics, numeric_fields
-from torchrl_obs.logger.legacy import LegacyKeys, legacy_metrics, warn_of_removal
-from torchrl_obs.logger.policy import policy_metrics
+from torchrl_obs.guard import Guard
+from torchrl_obs.logger.batch.keys import Reduction
+from torchrl_obs.logger.batch.turns import Reading
+from torchrl_obs.logger.calls import LoggingCalls
+from torchrl_obs.logger.legacy import LegacyKeys, warn_of_removal
+from torchrl_obs.logger.publisher import Publisher
+from torchrl_obs.logger.remote.actors import Actors
+from torchrl_obs.logger.remote.handle import Handle
+from torchrl_obs.logger.remote.ranks import Ranks, group_members, is_distributed, own_rank
+from torchrl_obs.logger.reports import Report
+from torchrl_obs.logger.settings import Settings
+from torchrl_obs.logger.steps import Steps
 from torchrl_obs.logger.tensors import Metrics
-from torchrl_obs.logger.training import GradNormSchedule, Throughput
+from torchrl_obs.recording.endings import at_exit, ending_of
 from torchrl_obs.recording.recorder import MAX_TEXTS_PER_STEP, Recorder
-from torchrl_obs.text import printable
+from torchrl_obs.recording.state import Ending
+
+_BEFORE_THE_BACKENDS_END = 10
 
 
-class PostTrainingLogger:
+class PostTrainingLogger(LoggingCalls):
     """Turns the losses, batches and log-probabilities of a training loop into metrics.
 
     Each metric call sends its numbers to every backend and returns them as a plain dict. A metric
     or a backend that fails costs only itself, and gives one warning. A run has one x axis, the
     training step: ``step=None`` means the latest step given to :meth:`log_training_step`, or
     ``start_step`` before that.
+
+    Under ``torch.distributed``, make one on every rank. Rank 0's backends and ``run_dir`` get the
+    metrics of the whole batch, and no collective is run.
 
     Args:
         logger: A TorchRL ``Logger``, any object with ``log_metrics(metrics, step=)``, a list of
@@ -64,6 +59,9 @@ class PostTrainingLogger:
         shown_rollouts: How many rollouts backends get the text of at a time. With 0 they get none.
         max_texts_per_step: Of how many rollouts a step ``run_dir`` keeps the text. ``None`` keeps
             all.
+        process_group: The data-parallel ranks, among which the batch is split. Defaults to all.
+        merge_ranks: With ``False``, each rank logs its own numbers to its own backends.
+        merge_timeout_s: How long metrics are held back for a rank that is alive and late.
         legacy_keys: ``"grpo"`` or ``"ei"``, to also log the names of TorchRL's own recipes.
         strict: Raise on a failure, instead of warning.
 
@@ -92,324 +90,137 @@ class PostTrainingLogger:
         reward_reduction: Reduction | None = None,
         shown_rollouts: int = 4,
         max_texts_per_step: int | None = MAX_TEXTS_PER_STEP,
+        process_group: Any = None,
+        merge_ranks: bool = True,
+        merge_timeout_s: float = 600.0,
         legacy_keys: LegacyKeys | None = None,
         strict: bool = False,
     ) -> None:
         count = functools.partial(whole_number, minimum=1)
-        self._guard = Guard(one_of("strict", strict, (False, True)))
-        self._backends = Backends(logger, self._guard)
-        self._step = whole_number("start_step", start_step, minimum=0) or ImpliedStep(0)
-        # A resumed run's optimizer steps are unknown until it has logged a training step.
-        self._accumulation = None if self._step else 1
-        self._grad_norms = GradNormSchedule()
-        self._throughput = Throughput(optional(real_number, "start_time", start_time), self._step)
-        self._legacy_keys = one_of("legacy_keys", legacy_keys, (None, *get_args(LegacyKeys)))
-        self._batches = BatchReporter(
-            self._backends,
-            self._guard,
-            Reading(
-                reward_reduction=one_of(
-                    "reward_reduction", reward_reduction, (None, *get_args(Reduction))
-                )
+        amount = functools.partial(whole_number, minimum=0)
+        reductions, key_sets = (None, *get_args(Reduction)), (None, *get_args(LegacyKeys))
+        settings = Settings(
+            reading=Reading(
+                reward_reduction=one_of("reward_reduction", reward_reduction, reductions)
             ),
             max_new_tokens=optional(count, "max_new_tokens", max_new_tokens),
             group_size=optional(count, "group_size", group_size),
             success_threshold=optional(real_number, "success_threshold", success_threshold),
-            shown_rollouts=whole_number("shown_rollouts", shown_rollouts, minimum=0),
+            shown_rollouts=amount("shown_rollouts", shown_rollouts),
+            max_texts_per_step=optional(amount, "max_texts_per_step", max_texts_per_step),
+            legacy_keys=one_of("legacy_keys", legacy_keys, key_sets),
+            strict=one_of("strict", strict, (False, True)),
         )
-        settings = {} if config is None else plain_config(config)
-        total_steps = optional(count, "total_steps", total_steps)
+        guard, steps = Guard(strict), Steps(amount("start_step", start_step))
+        super().__init__(settings, guard, steps, optional(real_number, "start_time", start_time))
+        values = {} if config is None else plain_config(config)
+        open_recorder = functools.partial(
+            Recorder,
+            run_dir or "",
+            algorithm=name if isinstance(name := values.get("algorithm"), str) else None,
+            trainer_config=values,
+            join=join,
+            start_step=int(steps.latest),
+            job_url=job_url,
+            total_steps=optional(count, "total_steps", total_steps),
+            max_texts_per_step=max_texts_per_step,
+            strict=strict,
+        )
+        self._publisher = Publisher(
+            logger,
+            None if run_dir is None else open_recorder,
+            settings,
+            guard,
+            config=values,
+            start_step=0 if join else int(steps.latest),
+        )
+        self._new_ranks = functools.partial(
+            Ranks,
+            self._publisher,
+            settings,
+            guard,
+            steps,
+            members=group_members(process_group),
+            purpose="joined" if join else "main",
+            timeout_s=real_number("merge_timeout_s", merge_timeout_s),
+        )
+        self._will_merge = one_of("merge_ranks", merge_ranks, (False, True))
+        self._ranks: Ranks | None = None
+        self._actors: Actors | None = None
+        self._exit_hook: Any = None
         if legacy_keys:
             warn_of_removal()
 
         # Last, so that a wrong argument starts no attempt.
-        self._recorder = None
-        if run_dir is not None:
-            distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-            self._recorder = Recorder(
-                run_dir,
-                algorithm=name if isinstance(name := settings.get("algorithm"), str) else None,
-                trainer_config=settings,
-                rank=torch.distributed.get_rank() if distributed else None,
-                join=join,
-                start_step=int(self._step),
-                job_url=job_url,
-                total_steps=total_steps,
-                max_texts_per_step=max_texts_per_step,
-                strict=strict,
-            )
-            self._backends.add(self._recorder)
-        self._backends.start(0 if join else int(self._step))
-        if settings:
-            self._backends.config(settings)
+        if not (merge_ranks and is_distributed() and own_rank()):
+            self._publisher.open(own_rank())
+        self._join_ranks()
+        if self._publisher.backends.has_queues:
+            self._end_at_exit()
 
-    def set_keys(self, **keys: NestedKey | None) -> None:
-        """Say where batches keep their values. ``None`` restores a default.
+    def handle(self, name: str = "actor") -> Handle:
+        """A picklable object through which a Ray actor or task logs to this run.
 
-        Examples:
-            >>> from torchrl_obs import PostTrainingLogger
-            >>> obs = PostTrainingLogger()
-            >>> obs.set_keys(reward="score")
-            >>> obs.log_rollouts({"score": [0.0, 1.0]})["rollout/reward_mean"]
-            0.5
-        """
-        reading = self._batches.reading
-        self._batches.reading = dataclasses.replace(reading, keys=reading.keys.updated(**keys))
-
-    def log_training_step(
-        self,
-        loss: Any,
-        step: int,
-        *,
-        grad_norm: float | torch.Tensor | None = None,
-        gradient_accumulation_steps: int = 1,
-        weight: float | None = None,
-        mask: Any = None,
-    ) -> Metrics:
-        """Log ``training/<field>`` for each numeric field of a loss, and the step counters.
+        It has this logger's calls, options and current keys. It needs no shared file system, and
+        its calls never wait on the network.
 
         Args:
-            loss: A TensorClass, TensorDict, mapping, dataclass, namedtuple or plain object, or a
-                bare tensor. Fields with several elements are averaged.
-            step: The number of finished micro-batches, counted from 1.
-            grad_norm: Logged only where ``step`` is a multiple of the next argument.
-            gradient_accumulation_steps: Micro-batches per optimizer step.
-            weight: This rank's share in a mean over ranks. It changes nothing in one process.
-            mask: True on response tokens, for fields that are per token, as ``GRPOLoss`` gives
-                with ``aggregation="none"``.
+            name: What the timeline calls the processes that use it.
 
         Examples:
             >>> from torchrl_obs import PostTrainingLogger
-            >>> loss = {"loss_objective": 0.25, "kl": {"ref": 0.5}, "note": "skipped"}
-            >>> PostTrainingLogger().log_training_step(
-            ...     loss, step=4, grad_norm=2.0, gradient_accumulation_steps=2
-            ... )  # doctest: +NORMALIZE_WHITESPACE
-            {'training/loss_objective': 0.25, 'training/kl/ref': 0.5, 'training/grad_norm': 2.0,
-             'training/gradient_steps': 4, 'training/optim_steps': 2}
+            >>> PostTrainingLogger().handle("judge").log_metrics({"judge/timeouts": 0})
+            {'judge/timeouts': 0}
         """
-        step = self._step = self._resolve(step)
-        metrics = {}
-        with self._guard("training/*", "Pass the output of a loss, or a tensor."):
-            metrics = loss_metrics(loss, mask, self._guard)
-        counters: Metrics = {"training/gradient_steps": int(step)}
-        with self._guard("training/optim_steps and training/grad_norm", "Pass a whole number."):
-            self._accumulation = accumulation = whole_number(
-                "gradient_accumulation_steps", gradient_accumulation_steps, minimum=1
-            )
-            counters["training/optim_steps"] = step // accumulation
-            if step % accumulation == 0:
-                metrics |= numeric_fields({"grad_norm": grad_norm}, "training/", self._guard)
-            else:
-                metrics.pop("training/grad_norm", None)  # The loss may have a field of that name.
-            with self._guard("training/grad_norm"):
-                self._grad_norms.check(step, accumulation, has_norm=grad_norm is not None)
-        return self._emit(metrics | counters, step)
-
-    def log_collection_step(
-        self,
-        batch: Any,
-        *,
-        replay_buffer: Any = None,
-        collector: Any = None,
-        policy_version: int | None = None,
-        data_read_count: int | None = None,
-        step: int | None = None,
-    ) -> Metrics:
-        """Log ``batch/*``, ``buffer/*``, ``inference/policy_version`` and ``throughput/*``.
-
-        Args:
-            batch: The batch that is trained on, in any layout, or ``None``.
-            replay_buffer: Anything with TorchRL's ``stats()``. Unless it is a
-                :class:`TrackedReplayBuffer`, its contents are scanned.
-            collector: Gives the current ``policy_version``, for staleness.
-            policy_version: The current version, in place of the collector's.
-            data_read_count: How many rows the trainer has read so far.
-            step: The x value.
-
-        Examples:
-            >>> from torchrl_obs import PostTrainingLogger
-            >>> batch = {"next": {"reward": [0.0, 1.0], "policy_version": [3, 5]}}
-            >>> metrics = PostTrainingLogger().log_collection_step(batch, policy_version=5)
-            >>> metrics["batch/reward_mean"], metrics["batch/staleness_max"]
-            (0.5, 2.0)
-        """
-        step = self._resolve(step)
-        version = self._policy_version(collector, policy_version)
-        metrics, tokens = self._batches.report(batch, version, step, fresh=False)
-        if replay_buffer is not None:
-            with self._guard(
-                "buffer/*", "Pass a TorchRL replay buffer, or an object with stats()."
-            ):
-                stats = buffer_metrics(replay_buffer, version, self._batches.reading, self._guard)
-                metrics |= numeric_fields(stats, "buffer/", self._guard)
-        counters = {"buffer/data_read_count": data_read_count, "inference/policy_version": version}
-        metrics |= numeric_fields(counters, "", self._guard)
-        writes = metrics.get("buffer/write_count")
-        with self._guard("throughput/*", "Check the step and the buffer's write_count."):
-            metrics |= self._throughput.advance(step, self._accumulation, tokens, writes)
-        return self._emit(metrics, step)
-
-    def log_rollouts(
-        self,
-        rollouts: Any,
-        step: int | None = None,
-        *,
-        collector: Any = None,
-        policy_version: int | None = None,
-    ) -> Metrics:
-        """Log ``rollout/*`` of fresh rollouts, before any selection, and show a few of them.
-
-        Args:
-            rollouts: What the collector gave, in any layout.
-            step: The x value.
-            collector: Gives the current ``policy_version``, for staleness.
-            policy_version: The current version, in place of the collector's.
-
-        Examples:
-            >>> from torchrl_obs import PostTrainingLogger
-            >>> rollouts = {"group_id": [0, 0, 1, 1], "next": {"reward": [0.0, 0.0, 0.0, 1.0]}}
-            >>> metrics = PostTrainingLogger(success_threshold=1).log_rollouts(rollouts)
-            >>> metrics["rollout/zero_variance_group_frac"], metrics["rollout/pass_at_1"]
-            (0.5, 0.25)
-        """
-        step = self._resolve(step)
-        version = self._policy_version(collector, policy_version)
-        metrics, _ = self._batches.report(rollouts, version, step, fresh=True)
-        return self._emit(metrics, step)
-
-    def log_policy(
-        self,
-        log_probs: Any,
-        sampling_log_probs: Any,
-        mask: Any,
-        step: int | None = None,
-        *,
-        old_log_probs: Any = None,
-        ref_log_probs: Any = None,
-        entropy: Any = None,
-        clip_epsilon: float | tuple[float, float] | None = None,
-    ) -> Metrics:
-        """Log ``policy/*``, which weighs response tokens equally.
-
-        Per-token arguments are padded tensors, nested tensors or lists of tensors, of one shape.
-
-        Args:
-            log_probs: Under the current weights.
-            sampling_log_probs: As the engine that sampled gave them, or ``None``.
-            mask: True on response tokens. ``None`` counts every token.
-            step: The x value.
-            old_log_probs: The trainer's own scores under the weights that sampled. They give
-                ``mismatch_*``, and clipping is measured against them.
-            ref_log_probs: Under the reference model, for ``kl_to_ref``.
-            entropy: Of the policy at each token.
-            clip_epsilon: The loss's clipping range, or ``(low, high)``, for ``clip_fraction``.
-
-        Examples:
-            >>> import torch
-            >>> from torchrl_obs import PostTrainingLogger
-            >>> current = torch.tensor([[-0.5, -1.0, -torch.inf]])
-            >>> sampled = torch.tensor([[-0.5, -2.0, 0.0]])
-            >>> mask = torch.tensor([[True, True, False]])
-            >>> obs = PostTrainingLogger()
-            >>> obs.log_policy(current, sampled, mask, clip_epsilon=0.2)["policy/clip_fraction"]
-            0.5
-        """
-        others = {
-            "sampling_log_probs": sampling_log_probs,
-            "old_log_probs": old_log_probs,
-            "ref_log_probs": ref_log_probs,
-            "entropy": entropy,
-        }
-        metrics = {}
-        with self._guard("policy/*", "Pass tensors of one shape."):
-            metrics = policy_metrics(log_probs, mask, others, clip_epsilon, self._guard)
-        return self._emit({f"policy/{k}": v for k, v in metrics.items()}, self._resolve(step))
-
-    def log_weight_sync(self, latency_s: float, step: int | None = None) -> Metrics:
-        """Log ``weight_sync/latency_s``, the time that new weights took to reach the sampler."""
-        return self.log_metrics({"weight_sync/latency_s": latency_s}, step)
-
-    def log_metrics(self, metrics: Any, step: int | None = None) -> Metrics:
-        """Log any other numbers, under their own names. Nested names join with ``/``.
-
-        Examples:
-            >>> from torchrl_obs import PostTrainingLogger
-            >>> PostTrainingLogger().log_metrics({"eval": {"accuracy": 0.75}}, step=100)
-            {'eval/accuracy': 0.75}
-        """
-        found = {}
-        with self._guard("the metrics given to log_metrics", "Pass a mapping of names to numbers."):
-            if fields_of(metrics) is None:
-                raise TypeError(f"a {type(metrics).__name__} has no named fields")
-            found = numeric_fields(metrics, "", self._guard)
-        return self._emit(found, self._resolve(step))
-
-    def log_text(self, name: str, text: str, step: int | None = None) -> None:
-        """Show ``text`` as it is, in the backends that can show text."""
-        step = self._resolve(step)
-        with self._guard("the text given to log_text", "Pass a name and a text as strings."):
-            self._backends.text(printable(name), printable(str(text)), step)
-
-    def log_event(self, kind: str, step: int | None = None, message: str = "") -> None:
-        """Mark a moment, such as a checkpoint, as text under ``events/<kind>``."""
-        text = "" if message is None else str(message)
-        self._backends.event(str(kind), text, self._resolve(step))
-
-    @contextmanager
-    def phase(self, name: str, step: int | None = None) -> Iterator[None]:
-        """Log the wall time of a block as ``time/<name>_s``, and record it as a span.
-
-        With no ``step`` it belongs to the latest one when the block starts. It does not wait for a
-        GPU, so queued kernels count towards the phase that next does.
-
-        Examples:
-            >>> from torchrl_obs import PostTrainingLogger
-            >>> with PostTrainingLogger().phase("generate"):
-            ...     rollouts = ["..."]
-        """
-        step, start = self._resolve(step), time.perf_counter()
-        try:
-            with ExitStack() as spans:
-                for recorder in self._backends.recorders:
-                    spans.enter_context(recorder.span(name, step))
-                yield
-        finally:
-            self.log_metrics({f"time/{name}_s": time.perf_counter() - start}, step)
+        if self._actors is None:
+            self._actors = Actors(self._publisher, self._guard, self._steps, self._submit)
+            self._actors.forward = self._ranks.forward if self._ranks else None
+            self._end_at_exit()
+        return Handle(self._actors.address, str(name), self._settings)
 
     def flush(self) -> None:
-        """Have the backends write what they hold."""
-        self._backends.flush()
+        """Have the backends write what they hold. It waits for a bounded time."""
+        if self._ranks:
+            self._ranks.flush()
+        self._publisher.flush()
 
     def close(self) -> None:
         """Flush, and end the recording in ``run_dir``. Backends stay open, for their owner."""
-        self.__exit__(*sys.exc_info())
+        self._end(*ending_of(sys.exception()))
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: Any) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._end(*ending_of(error))
+
+    def _submit(self, report: Report, step: int | None, when: float | None = None) -> Metrics:
+        if self._will_merge:  # A process group may be made after the logger.
+            self._join_ranks()
+        if self._ranks and self._ranks.is_open():
+            return self._ranks.submit(report, step, when)
+        if not self._publisher.is_open:  # A rank's forked child, or a call after close().
+            with self._guard("to run_dir"):
+                self._publisher.open(own_rank())
+        return self._publisher.publish(report, self._steps.at(when) if step is None else step)
+
+    def _join_ranks(self) -> None:
+        if self._will_merge and is_distributed():
+            self._will_merge, self._ranks = False, self._new_ranks()
+            if self._actors:
+                self._actors.forward = self._ranks.forward
+            self._end_at_exit()
+
+    def _end_at_exit(self) -> None:
+        self._exit_hook = self._exit_hook or at_exit(self._end, _BEFORE_THE_BACKENDS_END)
+
+    def _end(self, ending: Ending, error: str | None) -> None:
         try:
-            self.flush()
+            if self._actors:
+                self._actors.close()
+            if self._ranks:
+                self._ranks.close(ending, error)
         finally:
-            if self._recorder:
-                self._recorder.__exit__(*exception)
-
-    def _resolve(self, step: Any) -> int:
-        return step_or_latest(step, self._step, self._guard)
-
-    def _policy_version(self, collector: Any, version: Any) -> float | None:
-        cure = "Pass a collector with an integer policy_version, or pass policy_version itself."
-        with self._guard("inference/policy_version and staleness", cure, site=VERSION_SITE):
-            if version is None and collector is not None:
-                version = collector.policy_version
-            if isinstance(version, str):
-                raise MetricError(UUID_VERSIONS)
-            return optional(real_number, "policy_version", version)
-        return None
-
-    def _emit(self, metrics: Metrics, step: int) -> Metrics:
-        if self._legacy_keys:
-            metrics |= legacy_metrics(metrics, self._legacy_keys)
-        if metrics:
-            self._backends.scalars(metrics, step)
-        return metrics
+            if self._exit_hook:
+                self._exit_hook.cancel()
+            self._publisher.close(ending, error)

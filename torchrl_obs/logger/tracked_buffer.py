@@ -1,5 +1,6 @@
 """A replay buffer that knows the statistics of its contents."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,12 +8,13 @@ import torch
 from torchrl.data import ReplayBuffer
 
 from torchrl_obs.guard import DeferredGuard, Guard
-from torchrl_obs.logger.batch.keys import DEFAULT_KEYS, NestedKey
-from torchrl_obs.logger.batch.rollouts import Reading
-from torchrl_obs.logger.buffer import (
+from torchrl_obs.logger.batch.keys import DEFAULT_KEYS, NestedKey, Reduction
+from torchrl_obs.logger.batch.turns import Reading
+from torchrl_obs.logger.buffer_contents import (
     TOTALS_PER_SLOT,
     content_statistics,
     filled_slots,
+    reading_id,
     slot_totals,
     stored_items,
 )
@@ -32,6 +34,11 @@ class TrackedReplayBuffer(ReplayBuffer):
 
     Editing a stored row in place goes unseen. Assign it instead: ``buffer[i] = row``.
 
+    Args:
+        keys: As for :meth:`set_keys`. For a buffer in a Ray actor, which a logger cannot hand its
+            own to.
+        reward_reduction: Likewise, as for :class:`PostTrainingLogger`.
+
     Examples:
         >>> import torch
         >>> from tensordict import TensorDict
@@ -44,9 +51,16 @@ class TrackedReplayBuffer(ReplayBuffer):
         0.5
     """
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self._own_keys = DEFAULT_KEYS
-        self._reading = Reading()
+    def __init__(
+        self,
+        *args: Any,
+        keys: Mapping[str, NestedKey] | None = None,
+        reward_reduction: Reduction | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self._own_keys = DEFAULT_KEYS.updated(**keys or {})
+        self._own_reduction = reward_reduction
+        self._reading = Reading(self._own_keys, reward_reduction)
         # Failures wait for stats(), since a logger may yet bring the keys that mend them.
         self._guard, self._reporter = DeferredGuard(), Guard()
         self._totals = np.empty((TOTALS_PER_SLOT, 0))
@@ -66,9 +80,9 @@ class TrackedReplayBuffer(ReplayBuffer):
     def track_with(self, reading: Reading, guard: Guard) -> None:
         """Read rows with a logger's settings on top of the buffer's own, and report through it."""
         self._reporter = guard
-        if self._own_keys != DEFAULT_KEYS:
+        if self._own_keys != DEFAULT_KEYS or self._own_reduction:
             keys = self._own_keys.updated(**reading.keys.overridden())
-            reading = Reading(keys, reading.reward_reduction)
+            reading = Reading(keys, reading.reward_reduction or self._own_reduction)
         if reading != self._reading:
             self._reading, self._revision, self._guard = reading, None, DeferredGuard()
 
@@ -76,12 +90,13 @@ class TrackedReplayBuffer(ReplayBuffer):
         """The base class's counters, and the statistics of the contents.
 
         Returns:
-            Also ``tracked``, and each of these that the rows define: ``reward_mean``,
+            Also ``tracked``, ``keys_id``, which tells a logger how the rows were read, and each
+            of these that the rows define: ``reward_mean``,
             ``seq_length_mean``, ``step_count_mean``, ``kl_penalty_to_ref_mean``,
-            ``policy_version_mean`` and ``policy_version_min``.
+            ``policy_version_mean`` and ``policy_version_min``. Each mean has its ``*_count``.
         """
         with self._replay_lock:
-            stats = {**super().stats(), "tracked": True}
+            stats = {**super().stats(), "tracked": True, "keys_id": reading_id(self._reading)}
             if not self.initialized:
                 return stats
             with self._guard(_LOST, _CURE), self._write_lock:

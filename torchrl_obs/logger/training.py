@@ -2,6 +2,8 @@
 
 import time
 
+import msgspec
+
 from torchrl_obs.guard import MetricError
 from torchrl_obs.logger.tensors import Metrics
 
@@ -35,28 +37,37 @@ class GradNormSchedule:
             )
 
 
-class Throughput:
-    """Rates over the time since the previous call."""
+class Interval(msgspec.Struct):
+    """The time since the previous call, and the steps by kind: in all, and in that time."""
 
+    seconds: float
+    steps: dict[str, int]
+    new_steps: dict[str, int]
+
+
+class Stopwatch:
     def __init__(self, start_time: float | None, start_step: int) -> None:
         self._time = start_time
         self._step = start_step
 
-    def advance(
-        self, step: int, accumulation: int | None, tokens: float | None, write_count: float | None
-    ) -> Metrics:
-        """``throughput/{gradient,optim}_steps_per_{second,write}`` and ``tokens_per_second``."""
+    def lap(self, step: int, accumulation: int | None) -> Interval:
         since, earlier = self._time, self._step
         self._time, self._step = time.time(), step
         elapsed = 0.0 if since is None else self._time - since
         if since and elapsed > _TEN_YEARS_S:
             raise MetricError("start_time is from another clock. Pass time.time().")
-        rates = {}
-        for name, size in ("gradient_steps", 1), ("optim_steps", accumulation):
-            if size and elapsed > 0 and step >= earlier:
-                rates[f"throughput/{name}_per_second"] = (step // size - earlier // size) / elapsed
-            if size and write_count:
-                rates[f"throughput/{name}_per_write"] = step // size / write_count
-        if elapsed > 0 and tokens is not None:
-            rates["throughput/tokens_per_second"] = tokens / elapsed
-        return rates
+        sizes = {"gradient_steps": 1} | ({"optim_steps": accumulation} if accumulation else {})
+        steps = {name: step // size for name, size in sizes.items()}
+        new_steps = {name: steps[name] - earlier // size for name, size in sizes.items()}
+        return Interval(elapsed, steps, new_steps if step >= earlier else {})
+
+
+def throughput(interval: Interval, tokens: float | None, write_count: float | None) -> Metrics:
+    """``throughput/{gradient,optim}_steps_per_{second,write}`` and ``tokens_per_second``."""
+    rates = {}
+    if interval.seconds > 0:
+        amounts = interval.new_steps | ({} if tokens is None else {"tokens": tokens})
+        rates = {f"{name}_per_second": n / interval.seconds for name, n in amounts.items()}
+    if write_count:
+        rates |= {f"{name}_per_write": n / write_count for name, n in interval.steps.items()}
+    return {f"throughput/{name}": rate for name, rate in rates.items()}

@@ -4,14 +4,16 @@ from typing import Any
 
 from torchrl_obs.logger import PostTrainingLogger
 from torchrl_obs.logger.legacy import LegacyKeys
+from torchrl_obs.logger.reports import CollectionReport, Report
 from torchrl_obs.logger.tensors import Metrics
 
 
 class _ScriptLogger(PostTrainingLogger):
-    def _emit(self, metrics: Metrics, step: int) -> Metrics:
+    def _submit(self, report: Report, step: int | None, when: float | None = None) -> Metrics:
         # The scripts show us one batch in logging_frequency, so most tokens go uncounted.
-        metrics.pop("throughput/tokens_per_second", None)
-        return super()._emit(metrics, step)
+        if isinstance(report, CollectionReport) and report.table:
+            report.table.tokens = None
+        return super()._submit(report, step, when)
 
 
 # Each logger holds its backends, so their ids are never used again.

@@ -29,17 +29,22 @@ def ending_of(error: BaseException | None) -> tuple[Ending, str | None]:
     return "failed", "\n".join([summary, "".join(traceback.format_tb(error.__traceback__, -3))])
 
 
-def end_with_the_process(end: End) -> None:
-    """Call ``end`` at exit, or at a SIGTERM that nobody else handles."""
+def at_exit(end: End, priority: int = 0) -> Finalize:
+    """Call ``end`` when the process exits, before those of a lower priority."""
     earlier = getattr(sys, "last_value", None)
 
-    def at_exit() -> None:
+    def call() -> None:
         # A multiprocessing child is still handling its exception. A script has printed it.
         error = sys.exception() or getattr(sys, "last_value", None)
         interactive = hasattr(sys, "ps1")
         end(*ending_of(None if error is earlier or interactive else error))
 
-    _open[end] = Finalize(None, at_exit, exitpriority=0)  # atexit skips multiprocessing children.
+    return Finalize(None, call, exitpriority=priority)  # atexit skips multiprocessing children.
+
+
+def end_with_the_process(end: End) -> None:
+    """Call ``end`` at exit, or at a SIGTERM that nobody else handles."""
+    _open[end] = at_exit(end)
     if os.getpid() != 1:  # The first process of a container lives on after SIGTERM.
         _swap_sigterm_handler(signal.SIG_DFL, _on_sigterm)
 

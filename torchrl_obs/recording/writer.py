@@ -133,6 +133,8 @@ class Writer:
         if error is not None:
             self.state.error = printable(without_secrets(error))[: states.MAX_ERROR_CHARACTERS]
         self.state.ending = ending
+        if error and self._guest and self._thread is None:  # Its failure is all that it tells.
+            self._start()
         try:
             self.flush()
         finally:

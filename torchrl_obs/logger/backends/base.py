@@ -17,10 +17,12 @@ class Backend:
     """Any object with ``log_metrics``. Its other methods are used if it has them.
 
     Attributes:
+        buffers: In this process, the logger writes to a file or to a queue of its own.
         unsupported: The optional methods not to call.
     """
 
     cure = "Check that it is still open, and that its disk or server can be written to."
+    buffers = False
     unsupported: frozenset[str] = frozenset()
 
     def __init__(self, logger: Any) -> None:
@@ -33,9 +35,11 @@ class Backend:
         prefix = getattr(logger, "prefix", None)
         self.prefix = f"{prefix}/" if prefix else ""
 
-    def x(self, step: int) -> int:
-        """The step as this backend takes it."""
-        return int(step)
+    @property
+    def is_in_line(self) -> bool:
+        """Whether it is called with no queue: it is known never to wait on the network."""
+        asked = getattr(self.logger, "log_in_line", None) is True
+        return asked or (self.buffers and self.experiment is not None)
 
     def start(self, step: int) -> None:
         """Prepare for a run that starts or resumes at ``step``."""

@@ -5,6 +5,7 @@ from torchrl_obs.logger.tensors import Metrics
 
 
 class CSVBackend(Backend):
+    buffers = True
     unsupported = frozenset({"log_histogram", "log_str"})
 
     def scalars(self, metrics: Metrics, step: int) -> None:

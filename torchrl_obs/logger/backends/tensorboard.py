@@ -39,6 +39,7 @@ class TensorBoardBackend(Backend):
     """Writes events through the logger's own ``SummaryWriter``."""
 
     cure = "Check that its folder exists and that the disk has room."
+    buffers = True
 
     def __init__(self, logger: Any) -> None:
         super().__init__(logger)

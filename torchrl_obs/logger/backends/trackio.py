@@ -8,6 +8,8 @@ from torchrl_obs.logger.tensors import Metrics
 
 
 class TrackioBackend(Backend):
+    buffers = True
+
     def scalars(self, metrics: Metrics, step: int) -> None:
         if self.is_stock(TrackioLogger):
             self.experiment.log(dict(metrics), step=step)  # One row, not one for each metric.

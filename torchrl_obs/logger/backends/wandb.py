@@ -7,6 +7,7 @@ from torchrl_obs.logger.tensors import Metrics
 
 class WandbBackend(Backend):
     cure = "Check that the W&B run has not been finished, and that its folder can be written to."
+    buffers = True
 
     def scalars(self, metrics: Metrics, step: int) -> None:
         super().scalars({_accepted(name): value for name, value in metrics.items()}, step)

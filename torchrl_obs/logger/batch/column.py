@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from torch.nn.utils.rnn import pad_sequence
 
 from torchrl_obs.guard import MetricError
-from torchrl_obs.logger.tensors import as_tensor
+from torchrl_obs.logger.tensors import as_tensor, to_device
 
 ABSENT = -1
 _CELLS_PER_CHUNK = 1 << 18
+# A GPU has no cache to fit, and pays for each kernel that it launches.
+_DEVICE_CHUNK_FACTOR = 32
 
 
 class Column:
@@ -96,6 +98,16 @@ def per_token(value: Any) -> Column | None:
     return Column(tensor.flatten(0, -2)) if tensor.numel() else None
 
 
+def end_to_end(rows: Any) -> torch.Tensor:
+    """All rows as one of shape ``[1, n]``. A jagged tensor's lengths are not read for this."""
+    if getattr(rows, "layout", None) is torch.jagged and rows.lengths() is None:
+        return as_tensor(rows.values()).reshape(1, -1)
+    if isinstance(rows, torch.Tensor) and not rows.is_nested:
+        return as_tensor(rows).reshape(1, -1)
+    parts = rows.unbind() if isinstance(rows, torch.Tensor) else rows
+    return torch.cat([as_tensor(part).reshape(1, -1) for part in parts], 1)
+
+
 def require_alike(name: str, column: Column | None, other_name: str, other: Column) -> Column:
     if column is None or not np.array_equal(column.widths, other.widths):
         raise MetricError(
@@ -111,9 +123,10 @@ def _extent(column: Column | None) -> str:
     return f"{column.widths.sum()} values in {len(column.widths)} rows"
 
 
-def chunks(widths: NDArray[np.int64]) -> Iterator[tuple[slice, int]]:
+def chunks(widths: NDArray[np.int64], device: torch.device) -> Iterator[tuple[slice, int]]:
     """Runs of rows, with their greatest width, that are small enough to stay in the cache."""
-    size = max(1, _CELLS_PER_CHUNK // max(1, int(widths.max())))
+    cells = _CELLS_PER_CHUNK * (1 if device.type == "cpu" else _DEVICE_CHUNK_FACTOR)
+    size = max(1, cells // max(1, int(widths.max())))
     for start in range(0, len(widths), size):
         rows = slice(start, start + size)
         yield rows, max(1, int(widths[rows].max()))
@@ -122,4 +135,4 @@ def chunks(widths: NDArray[np.int64]) -> Iterator[tuple[slice, int]]:
 def last_positions(counts: NDArray[np.int64], width: int, device: torch.device) -> torch.Tensor:
     """A ``[rows, width]`` mask that is true on the last ``counts`` positions of each row."""
     remaining = torch.arange(width, 0, -1, device=device)
-    return remaining <= torch.as_tensor(counts, device=device)[:, None]
+    return remaining <= to_device(counts, device)[:, None]

@@ -6,27 +6,25 @@ from typing import Any
 import numpy as np
 
 from torchrl_obs.guard import MetricError
-from torchrl_obs.logger.batch.rollouts import Rollouts
+from torchrl_obs.logger.batch.keys import DEFAULT_KEYS
+from torchrl_obs.logger.batch.table import RolloutTable
 from torchrl_obs.logger.tensors import Metrics
 
 
-def whole_groups(rollouts: Rollouts, group_size: int | None, *, sampled: bool) -> list[list[int]]:
+def whole_groups(table: RolloutTable, group_size: int | None, *, sampled: bool) -> list[list[int]]:
     """The rollouts of each group that is known to be whole.
 
     Args:
-        rollouts: Grouped by their id, else by their prompt.
+        table: Grouped by their id, else by their prompt.
         group_size: Shows which groups are whole, and parts a prompt that was drawn twice.
         sampled: The batch was drawn from a buffer. It then has groups only if all are whole.
     """
-    if sampled and (group_size is None or len(rollouts) % group_size):
+    if sampled and (group_size is None or table.count % group_size):
         return []
-    ids = rollouts.batch.labels(rollouts.keys.group_id)
-    labels = ids or rollouts.prompts()
-    if labels is None:
-        return []
+    ids = table.group_ids
     members: defaultdict[Any, list[int]] = defaultdict(list)
-    for rollout, row in enumerate(rollouts.first_rows.tolist()):
-        members[labels[row]].append(rollout)
+    for rollout, label in enumerate(ids or table.prompt_ids or ()):
+        members[label].append(rollout)
     members.pop(None, None)
     groups = list(members.values())
     if group_size is None:
@@ -37,25 +35,25 @@ def whole_groups(rollouts: Rollouts, group_size: int | None, *, sampled: bool) -
         for group in groups
         for stop in range(group_size, len(group) + 1, group_size)
     ]
-    if sampled and (len(groups) * group_size < len(rollouts) or rollouts.batch.repeats_a_row()):
+    if sampled and (len(groups) * group_size < table.count or table.repeats):
         return []
     return groups
 
 
 def group_statistics(
-    rollouts: Rollouts, groups: list[list[int]], success_threshold: float | None
+    table: RolloutTable, groups: list[list[int]], success_threshold: float | None
 ) -> Metrics:
     """``zero_variance_group_frac``, ``group_reward_std_mean``, ``pass_at_1`` and ``pass_at_k``.
 
     A group with a missing reward is not whole, and a group of one has no variance.
     """
-    reward = rollouts.values.get("task_reward", rollouts.values.get("reward"))
+    reward = table.values.get("task_reward", table.values.get("reward"))
     if reward is None or not groups:
         return {}
-    if "task_reward" not in rollouts.values and rollouts.reward_is_shaped():
+    if table.shaped:
         raise MetricError(
             "A KL transform has shaped the reward, so equal rewards no longer look equal. Keep the "
-            f"task's own reward under {rollouts.keys.task_reward}, or name it with "
+            f"task's own reward under {DEFAULT_KEYS.task_reward}, or name it with "
             "set_keys(task_reward=...)."
         )
     finite = np.isfinite(reward).tolist()

@@ -5,7 +5,7 @@ microsecond per row and key, which is more than all the arithmetic that follows.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,10 @@ from tensordict.tensorclass import NonTensorDataBase
 from torchrl_obs.guard import MetricError
 from torchrl_obs.logger.batch.column import Column
 from torchrl_obs.logger.batch.keys import Key
+from torchrl_obs.logger.batch.staging import stage
+from torchrl_obs.logger.tensors import is_jagged_on_device
+
+SAMPLED_INDEX = ("index",)
 
 
 class _Rows(list[Any]):
@@ -71,6 +75,35 @@ class Batch:
     def __contains__(self, key: Key) -> bool:
         return self._entry(key) is not None
 
+    def is_dense(self, key: Key) -> bool:
+        return isinstance(entry := self._entry(key), torch.Tensor) and not entry.is_nested
+
+    def is_on_device(self, key: Key) -> bool:
+        entry = self._entry(key)
+        if isinstance(entry, list | tuple):
+            entry = next((row for row in entry if row is not None), None)
+        return isinstance(entry, torch.Tensor) and not entry.is_cpu
+
+    def is_jagged_on_device(self, key: Key) -> bool:
+        in_rows = isinstance(self._container(())[0], _Rows)
+        return not in_rows and is_jagged_on_device(self._entry(key))
+
+    def move_to_host(self, keys: list[Key], shapes: Sequence[Key] = ()) -> Callable[[], None]:
+        """Start to copy the entries under ``keys``, and the row lengths of those under ``shapes``.
+
+        Once the returned function is called, the batch reads these without its device.
+        """
+        staged = {key: stage(self._entry(key)) for key in keys if self.is_on_device(key)}
+        for key in filter(self.is_jagged_on_device, set(shapes) - set(keys)):
+            staged[key] = stage(self._entry(key), with_values=False)
+
+        def finish() -> None:
+            for key, read in staged.items():
+                self._entries[key] = _Rows(read()) if type(self._entry(key)) is _Rows else read()
+                self._split_entries.pop(key, None)
+
+        return finish
+
     def names(self, key: Key) -> list[str]:
         """The keys directly under ``key``, in any row."""
         return sorted(name for name in self._container(key)[1] if isinstance(name, str))
@@ -109,7 +142,9 @@ class Batch:
     def repeats_a_row(self) -> bool:
         """Whether it shows that a row was drawn twice, as sampling with replacement does."""
         rows = self._container(())[0]
-        drawn = self.labels(("index",)) or (list(map(id, rows)) if isinstance(rows, _Rows) else [])
+        drawn = self.labels(SAMPLED_INDEX) or (
+            list(map(id, rows)) if isinstance(rows, _Rows) else []
+        )
         return len(set(drawn)) < len(drawn)
 
     def item(self, key: Key, row: int) -> Any:

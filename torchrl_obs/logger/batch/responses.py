@@ -11,6 +11,7 @@ from torchrl_obs.guard import MetricError
 from torchrl_obs.logger.batch.column import ABSENT, Column, chunks, last_positions
 from torchrl_obs.logger.batch.keys import BatchKeys, Reduction
 from torchrl_obs.logger.batch.layout import Batch
+from torchrl_obs.logger.tensors import to_device
 
 NO_MASK = (
     "The responses may be padded, and no mask shows where they are. Add an attention mask with the "
@@ -78,9 +79,9 @@ class Responses:
         assert masks is not None
         counts = [
             self._mask(rows, self._reach[rows], width, masks.device).count_nonzero(1)
-            for rows, width in chunks(self._reach)
+            for rows, width in chunks(self._reach, masks.device)
         ]
-        missing = torch.as_tensor(unknown, device=masks.device)
+        missing = to_device(unknown, masks.device)
         return torch.cat(counts).double().masked_fill(missing, math.nan)
 
     def reduce(self, values: Column, reduction: Reduction | None, from_kl: bool) -> torch.Tensor:
@@ -102,11 +103,11 @@ class Responses:
             )
         reach = np.where(per_token & (self._reach != ABSENT), self._reach, values.widths)
         reduced = []
-        for rows, width in chunks(reach):
+        for rows, width in chunks(reach, values.device):
             mask = self._mask(rows, reach[rows], width, values.device, per_token[rows])
             if misfits[rows].any():
                 held = last_positions(values.widths[rows], width, values.device)
-                moved = torch.as_tensor(misfits[rows], device=values.device)[:, None]
+                moved = to_device(misfits[rows], values.device)[:, None]
                 mask = torch.where(moved, mask.sort(1).values & held, mask)
             reduced.append(_reduce_rows(values.tail(rows, width), mask, reduction))
         return torch.cat(reduced)
@@ -137,8 +138,8 @@ class Responses:
             (self._by_assistant[rows] & per_token, "_assistant", _last_span),
         ):
             if chosen.any():
-                found = find_response(getattr(self, column).tail(rows, width).to(device))
-                mask &= found | ~torch.as_tensor(chosen, device=device)[:, None]
+                found = find_response(to_device(getattr(self, column).tail(rows, width), device))
+                mask &= found | ~to_device(chosen, device)[:, None]
         return mask
 
     def _was_padded_later(self) -> bool:
@@ -162,6 +163,15 @@ class Responses:
     @cached_property
     def _assistant(self) -> Column | None:
         return self._batch.column(self._keys.assistant_mask)
+
+
+def layout_is_on_device(batch: Batch, keys: BatchKeys) -> bool:
+    """Whether it takes values from a device to tell how the responses are laid out."""
+    return batch.is_on_device(keys.padded) or (
+        batch.is_dense(keys.response_tokens)
+        and batch.is_on_device(keys.attention_mask)
+        and set(batch.labels(keys.padded) or ()) == {False}
+    )
 
 
 def _last_span(mask: torch.Tensor) -> torch.Tensor:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from torchrl_obs.logger.batch.rollouts import Rollouts
+from torchrl_obs.logger.batch.table import RolloutTable
 from torchrl_obs.logger.tensors import Floats, Metrics
 
 QUANTITIES = ("reward", "task_reward", "reward_components", "advantage", "policy_version")
@@ -18,27 +18,23 @@ _REPORTED = {
 }
 
 
-def rollout_statistics(
-    rollouts: Rollouts, policy_version: float | None, max_new_tokens: int | None
-) -> Metrics:
+def rollout_statistics(table: RolloutTable, max_new_tokens: int | None) -> Metrics:
     """The statistics of each quantity that the rollouts have, without a prefix.
 
     Gives ``num_rollouts``, ``unfinished`` for a batch with a time axis, ``truncated_frac``, what
     ``_REPORTED`` lists, and the mean of the task reward and of each reward component.
     """
-    if not rollouts.batch.size:
+    if not table.count and not table.unfinished:
         return {}
-    metrics: Metrics = {"num_rollouts": len(rollouts)}
-    if rollouts.batch.turns_per_sequence is not None:
-        metrics["unfinished"] = rollouts.unfinished
-    if not len(rollouts):
+    metrics: Metrics = {"num_rollouts": table.count}
+    if table.unfinished is not None:
+        metrics["unfinished"] = table.unfinished
+    if not table.count:
         return metrics
 
-    quantities = dict(rollouts.values)
-    if policy_version is not None and "policy_version" in quantities:
-        quantities["staleness"] = policy_version - quantities["policy_version"]
-    if rollouts.lengths is not None:
-        quantities["seq_length"] = lengths = finite(rollouts.lengths[rollouts.finished_rows])
+    quantities = dict(table.values)
+    if table.turn_lengths is not None:
+        quantities["seq_length"] = lengths = finite(table.turn_lengths)
         if max_new_tokens is not None and lengths.size:
             metrics["truncated_frac"] = float((lengths >= max_new_tokens).mean())
     for name, values in quantities.items():
