@@ -14,7 +14,7 @@ from readback import real_run, run_curves
 from transformers.trainer_callback import PrinterCallback, ProgressCallback
 
 from torchrl_obs import Run
-from torchrl_obs.importers.console.scan import MAX_LINE_CHARACTERS
+from torchrl_obs.importers.console.scanner import MAX_LINE_CHARACTERS
 from torchrl_obs.recording.layout import RecordingError
 
 RAY = "\x1b[36m(TaskRunner pid=7)\x1b[0m "
@@ -146,8 +146,9 @@ def test_steps_that_nothing_tells_are_reported(opened):
     assert "no progress bar" in run.problems[0].lower()
     assert run.status == "unknown"
 
-    run = opened("logging_steps=10,\n" + text)
-    assert (run_curves(run)["reward"], run.problems) == (at_their_steps([10, 20, 30]), [])
+    for setting in ("logging_steps=10,", "{'seed': 1, 'logging_steps': 10.0}", "logging_steps: 10"):
+        run = opened(f"Arguments\n{setting}\n{text}")
+        assert (run_curves(run)["reward"], run.problems) == (at_their_steps([10, 20, 30]), [])
 
 
 def test_missing_and_echoed_rows_do_not_shift_the_rest(opened):
@@ -183,6 +184,7 @@ def test_a_crash_and_a_resume(opened, tmp_path, options, checkpoint):
         lambda text: text.replace("\n", "\r\n"),
         lambda text: text.replace("\r", "\n"),
         lambda text: "\ufeff" + text,
+        lambda text: text.replace(" ", "\xa0"),
         lambda text: re.sub(r"\x1b\[A", "", text),
         lambda text: re.sub(r"(?m)^(?=\{)|(?<=\r)(?=[{ 1])", "[rank0]:", text),
         lambda text: text.replace("{'", "\x1b[32m{'").replace("}", "}\x1b[0m"),

@@ -29,7 +29,7 @@ import re
 
 from torchrl_obs.importers.base import Source
 from torchrl_obs.importers.console.run import read_run
-from torchrl_obs.importers.console.scan import TrlRow, VerlRow, blocks, scan
+from torchrl_obs.importers.console.scanner import TrlRow, VerlRow, blocks, scan
 from torchrl_obs.importers.log import Log
 
 FORMAT = "a console log of TRL or verl"

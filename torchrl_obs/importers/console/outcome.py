@@ -1,6 +1,6 @@
 """How an attempt ended, going by what was printed after its last row."""
 
-from torchrl_obs.importers.console.scan import Ended
+from torchrl_obs.importers.console.scanner import Ended
 from torchrl_obs.importers.log import Log
 from torchrl_obs.recording.state import Ending
 

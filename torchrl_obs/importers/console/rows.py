@@ -30,8 +30,9 @@ def trl_role(
     metrics: Mapping[str, float], is_whole: bool
 ) -> Literal["train", "eval", "summary"] | None:
     """``None`` for a dict that the trainer did not print."""
-    if "loss" in metrics or "objective/kl" in metrics:
-        return "train" if "epoch" in metrics or "learning_rate" in metrics or not is_whole else None
+    signs = sum(name in metrics for name in ("loss", "objective/kl", "learning_rate"))
+    if signs and (signs > 1 or "epoch" in metrics or (not is_whole and "loss" in metrics)):
+        return "train"
     if "train_runtime" in metrics:
         return "summary"
     is_eval = any(name.endswith("_runtime") or name == "eval_loss" for name in metrics)

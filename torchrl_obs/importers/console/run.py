@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from torchrl_obs.importers.console.scan import (
+from torchrl_obs.importers.console.scanner import (
     Bar,
     Ended,
     Item,

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from torchrl_obs.importers.console.scan import Bar, TrlRow
+from torchrl_obs.importers.console.scanner import Bar, TrlRow
 
 
 class Training:

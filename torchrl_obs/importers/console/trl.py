@@ -3,7 +3,7 @@
 from array import array
 
 from torchrl_obs.importers.console.outcome import Outcome
-from torchrl_obs.importers.console.scan import Bar, Ended, TrlRow
+from torchrl_obs.importers.console.scanner import Bar, Ended, TrlRow
 from torchrl_obs.importers.console.training import Training
 from torchrl_obs.importers.console.trl_steps import steps_of
 from torchrl_obs.importers.log import MAX_ATTEMPTS, Log

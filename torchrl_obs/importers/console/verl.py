@@ -3,7 +3,7 @@
 import functools
 
 from torchrl_obs.importers.console.outcome import Outcome
-from torchrl_obs.importers.console.scan import VerlRow
+from torchrl_obs.importers.console.scanner import VerlRow
 from torchrl_obs.importers.log import Log
 
 _TIMING_PREFIXES = ("timing_s", "timing")

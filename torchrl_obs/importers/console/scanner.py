@@ -61,7 +61,7 @@ _ERROR = re.compile(
 _MAX_TRACEBACK_CHARACTERS = 1 << 16
 # Each starts with plain text, which the regex engine finds many times faster than alternatives.
 _MARKS = {
-    "trl": re.compile(r"\{'[^\n{}]*+\}?"),
+    "trl": re.compile(r"\{'[^\n{}]*?(?:loss|epoch|_runtime|learning_rate)'[^\n{}]*+\}?"),
     "verl": re.compile(r"step:(?<![\w/]step:)(\d{1,15})( - [^\n]*+)(\n?)"),
     "wiped": re.compile(r"\n {10} *+(?=\n(?!\x1b\[A))"),
     "start": re.compile(
@@ -83,13 +83,18 @@ def blocks(file: TextIO, limit: float = math.inf) -> Iterator[str | Problem]:
         read += len(text)
         lines, line_break, rest = (line + text).rpartition("\n")
         if lines:
-            yield _TERMINAL_CODE.sub("", lines) + "\n"
+            yield _plain(lines) + "\n"
         if len(rest) > MAX_LINE_CHARACTERS:
             if any(isinstance(item, TrlRow | VerlRow) for item in scan([rest])):
                 yield Problem("Skipped rows in a line of over 1 Mi characters, which is the limit.")
             rest = rest[-MAX_LINE_CHARACTERS:]
         line = line_break + rest
-    yield _TERMINAL_CODE.sub("", line)
+    yield _plain(line)
+
+
+def _plain(text: str) -> str:
+    """A log that was copied from a browser has no-break spaces."""
+    return _TERMINAL_CODE.sub("", text).replace("\xa0", " ")
 
 
 def scan(text: Iterable[str | Problem]) -> Iterator[Item]:
@@ -115,12 +120,10 @@ class _Scanner:
         ]
         done = 0
         for start, kind, match in sorted(marks):
-            if start < done:
-                continue
             if self._wants_bar or self._wants_error:
                 yield from self._between(block, done, start)
             yield from self._at(kind, match)
-            done = match.end(2 if kind == "verl" else 0)
+            done = max(done, match.end(2 if kind == "verl" else 0))
         yield from self._between(block, done, len(block))
 
     def _between(self, block: str, start: int, end: int) -> Iterator[Item]:
