@@ -115,11 +115,11 @@ class RecordingCallback(TrainerCallback):
             try:
                 return train(*args, **kwargs)
             except BaseException as error:
-                # It may fail before it begins. And another rank's error is often the first cause.
-                if self.recorder is None:
-                    self.recorder = self._open(join=not self._trainer.is_world_process_zero())
-                    self._training = True
                 self._end(*ending_of(error))
+                # It may fail before it begins. And another rank's error is often the first cause.
+                joins = self._trainer.args.process_index > 0
+                if not self.recorder and (own := self._open(join=joins)):
+                    own.close(*ending_of(error))
                 raise
 
         self._trainer.train = recorded_train  # type: ignore[method-assign]
