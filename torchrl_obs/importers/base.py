@@ -50,9 +50,9 @@ class Source:
         """``head`` as text."""
         return self.head.decode(self.encoding, errors="replace")
 
-    def open_text(self, newline: str | None = None) -> TextIO:
+    def open_text(self, newline: str | None = None, errors: str = "replace") -> TextIO:
         """Bytes that are no text in the file's encoding become U+FFFD."""
-        return self.path.open(encoding=self.encoding, errors="replace", newline=newline)
+        return self.path.open(encoding=self.encoding, errors=errors, newline=newline)
 
 
 class Importer(Protocol):

@@ -24,7 +24,7 @@ def load_json(source: Source) -> Any:
 
 def json_lines(source: Source, report: Callable[[str], None]) -> Iterator[dict[str, Any]]:
     """The object on each line."""
-    for number, line in enumerate(lines_of(source), 1):
+    for number, line in enumerate(lines_of(source, report), 1):
         if isinstance(row := parsed(line), dict):
             yield row
         elif line.strip():

@@ -25,6 +25,7 @@ from torchrl_obs.text import printable, shorten
 MAX_ATTEMPTS = 1_000
 # Up to here a step is exact as a float, which is how JSON and spreadsheets hold it.
 MAX_STEP = 2**53
+_MAX_LAYOUTS = 256
 _MAX_PROBLEMS = 100
 _SAMPLES_AT_ONCE = 2048
 # The year 3000. Anything later is a time in another unit, or damage.
@@ -32,7 +33,7 @@ _LATEST_TIME = 32_503_680_000
 
 
 class Points(NamedTuple):
-    """One metric, in the order of writing. A Unix time that the log does not give is NaN."""
+    """The points of one metric. A Unix time that the log does not give is NaN."""
 
     steps: np.ndarray
     values: np.ndarray
@@ -123,6 +124,11 @@ class Log:
             return
         self._reach(step, step)
         rows, names = self.attempts[-1].rows, tuple(metrics)
+        if names not in rows and len(rows) >= _MAX_LAYOUTS and len(names) > 1:
+            # Names that come in ever new orders or combinations take less room one by one.
+            for name, value in metrics.items():
+                self.add_row(step, {name: value}, time)
+            return
         if names not in rows:
             self._count(names)
             rows[names] = array("d")
@@ -132,10 +138,11 @@ class Log:
         self, name: str, steps: ArrayLike, values: ArrayLike, times: ArrayLike | None = None
     ) -> None:
         """Many points of one metric at once. Their arrays have one length, and are not copied."""
-        steps, values = np.asarray(steps, np.int64), np.asarray(values, np.float64)
+        steps, values = np.asarray(steps), np.asarray(values, np.float64)
         if not len(steps):
             return
         self._reach(int(steps.min()), int(steps.max()))
+        steps = steps.astype(np.int64, copy=False)
         self._count([name])
         times = np.broadcast_to(np.asarray(math.nan if times is None else times, float), len(steps))
         if (impossible := (times <= 0) | (times >= _LATEST_TIME)).any():
@@ -206,7 +213,10 @@ class Log:
     def report(self, problem: str) -> None:
         """Tell the user, once, of something that was skipped or had to be assumed."""
         if len(self.problems) < _MAX_PROBLEMS and printable(problem) not in self.problems:
-            self.problems.append(printable(problem))
+            is_last = len(self.problems) == _MAX_PROBLEMS - 1
+            self.problems.append(
+                "Further problems are not listed." if is_last else printable(problem)
+            )
 
     def _reach(self, lowest: int, highest: int) -> None:
         _checked(lowest)

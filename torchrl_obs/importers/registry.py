@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, cast
 
 from torchrl_obs.guard import log
@@ -41,7 +40,7 @@ def importers() -> list[Importer]:
         except Exception as error:  # noqa: BLE001  One broken package must not close every log.
             log.error("torchrl_obs: Skipped the importer %s: %r", entry_point.value, error)
     names = (f"{__package__}.{name}" for name in _BUILT_IN)
-    return found + [cast(Importer, import_module(name)) for name in names if find_spec(name)]
+    return found + [cast(Importer, import_module(name)) for name in names]
 
 
 def importer_of(source: Source) -> Importer | None:

@@ -30,7 +30,7 @@ def run_names(source: Source) -> list[str]:
     if source.entries:
         return []
     table = Table.of(read_rows(source, report=lambda problem: None))
-    column = table.column(columns.RUN)
+    column = _run_column(table)
     return list({_run_of(row, column): None for row in table.rows}) if column else []
 
 
@@ -40,7 +40,7 @@ def read(source: Source) -> Log:
         add_step_files(log, source).add_statistics()
         return log
     table = Table.of(read_rows(source, log.report))
-    if source.run is not None and (column := table.column(columns.RUN)):
+    if source.run is not None and (column := _run_column(table)):
         table = Table.of(row for row in table.rows if _run_of(row, column) == source.run)
     if records.holds_events(table):
         records.add_events(log, table)
@@ -83,6 +83,13 @@ def _is_held_out(path: Path) -> bool:
 def _metric_in_name(path: Path) -> str:
     """TensorBoard downloads a chart as ``run-<run>-tag-<metric>.csv``."""
     return path.stem.rpartition("-tag-")[2]
+
+
+def _run_column(table: Table) -> str | None:
+    """A seed tells runs apart where several rows of metrics have the same step."""
+    steps = [str(row.get(name)) for name in table.step_columns()[:1] for row in table.first_rows]
+    has_seeds = len(set(steps)) < len(steps) and not holds_rollouts(table)
+    return table.column([*columns.RUN, "seed"] if has_seeds else columns.RUN)
 
 
 def _run_of(row: Row, column: str) -> str:

@@ -33,7 +33,7 @@ def read(source: Source) -> Log:
     }
     add_separate_series(log, series)
     if (hparams := scalars.parent / "texts" / "hparams0.txt").is_file():
-        pairs = (line.partition(": ") for line in lines_of(Source(hparams)))
+        pairs = (line.partition(": ") for line in lines_of(Source(hparams), log.report))
         log.set_config({key: value.rstrip("\r\n") for key, found, value in pairs if found})
     return log
 
@@ -55,7 +55,7 @@ def _files(source: Source, scalars: Path) -> Iterator[Path]:
 
 def _points(path: Path, log: Log) -> Points:
     packed = array("d")
-    for number, line in enumerate(lines_of(Source(path)), 1):
+    for number, line in enumerate(lines_of(Source(path), log.report), 1):
         # The logger ends every line, so one without an end is half written.
         if line.endswith(("\n", "\r")) and (point := _point(line)):
             packed.extend(point)

@@ -58,16 +58,16 @@ def _charts(source: Source) -> Iterator[tuple[Source, Header]]:
 
 
 def _is_header(names: list[str]) -> bool:
-    axis, *series = filter(None, names) if any(names) else [""]
-    is_chart = columns.called(columns.STEP, [axis]) or any(n.endswith(_BAND) for n in series)
-    return bool(is_chart and series) and all(_BETWEEN in name for name in series)
+    series = [name for name in names if _BETWEEN in name]
+    others = [name for name in names if name and _BETWEEN not in name]
+    has_band = any(name.upper().endswith(_BAND) for name in series)
+    return has_band or bool(series and len(others) == 1 and columns.called(columns.STEP, others))
 
 
 def _axis(file: Source, header: Header, own_step: str) -> str:
     """A chart over time, or any other metric, also has each run's ``_step``."""
-    axis = next(filter(None, header.names))
-    if columns.called(columns.STEP, [axis]):
+    if axis := columns.first_called(columns.STEP, header.names):
         return axis
     if own_step in header.names:
         return own_step
-    raise RecordingError(f"The x axis of {file.path} is {axis}. Export the chart over Step.")
+    raise RecordingError(f"{file.path} has no column of steps. Export the chart over Step.")

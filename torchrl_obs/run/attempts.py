@@ -4,11 +4,11 @@ import dataclasses
 import math
 import os
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from torchrl_obs.recording import layout
 from torchrl_obs.recording.frames import scan
-from torchrl_obs.recording.layout import RecordingError, WriterInfo
+from torchrl_obs.recording.layout import RecordingError, Stream, WriterInfo
 from torchrl_obs.recording.state import HEARTBEAT_S, ROW_START, State, Status, load_status
 
 # A foreign log need not say whether its run has ended.
@@ -19,19 +19,24 @@ _TAIL_BYTES = 1 << 14
 
 @dataclasses.dataclass
 class WriterFiles:
-    """One writer's folder, and what it last said."""
+    """One writer's folder, and what it last said.
+
+    Attributes:
+        segments: The records of a foreign log, which are in memory and not in the folder.
+    """
 
     folder: Path
     info: WriterInfo
     state: State
     status: RunStatus
+    segments: dict[Stream, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def is_main(self) -> bool:
         return not self.folder.name.startswith(layout.JOINED_PREFIX)
 
     def last_step(self) -> int | None:
-        if self.state.ending or self.state.last_step is None:
+        if self.state.ending or self.status == "unknown" or self.state.last_step is None:
             return self.state.last_step
         # The state is as old as the last heartbeat, and the end of the journal is not.
         steps = [self.state.last_step]

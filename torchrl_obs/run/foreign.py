@@ -1,6 +1,5 @@
 """Give a foreign log the attempts and segments of a recording, so that one reader serves both."""
 
-import dataclasses
 import math
 import os
 import time
@@ -22,6 +21,7 @@ from torchrl_obs.run.attempts import Attempt, WriterFiles
 from torchrl_obs.run.location import Location
 from torchrl_obs.run.merge import one_per_step
 from torchrl_obs.run.segments import StepRange
+from torchrl_obs.run.signal_choice import choose
 from torchrl_obs.signals import candidates
 
 # A log that grows is read again whole, but for no more than this share of the time.
@@ -54,16 +54,6 @@ class RecordsInMemory:
 
     def parts(self, steps: StepRange) -> list[Callable[[Sequence[str]], pa.Table | None]]:
         return [table.select for table in self.tables]
-
-
-@dataclasses.dataclass
-class LoggedWriter(WriterFiles):
-    """The one writer of an attempt of a foreign log."""
-
-    segments: dict[Stream, Any]
-
-    def last_step(self) -> int | None:
-        return self.state.last_step
 
 
 class ForeignLog:
@@ -121,7 +111,7 @@ def size_and_time(path: Path) -> tuple[int, float]:
 
 def _writer(
     number: int, log: Log, attempt: LoggedAttempt, location: Location, modified: float
-) -> LoggedWriter:
+) -> WriterFiles:
     metrics = MetricsInMemory(axes.aligned(attempt.metrics(), log.report))
     samples = attempt.samples
     axis = metrics.read([WALL_TIME], StepRange(0, math.inf)).get(WALL_TIME)
@@ -158,15 +148,16 @@ def _writer(
         "phases": RecordsInMemory(_phases(attempt)),
     }
     folder = location.path / layout.main_folder(number)
-    return LoggedWriter(folder, info, state, attempt.ending or "unknown", segments)
+    return WriterFiles(folder, info, state, attempt.ending or "unknown", segments)
 
 
 def _last_reward(metrics: dict[str, Points]) -> dict[str, float]:
     """What ``ls`` shows. After a rename it is that of the later name."""
-    rewards = [metric.name for metric in candidates(metrics).get("reward_mean", ())]
-    if name := max(rewards, key=lambda name: metrics[name].steps.max(), default=None):
-        return {name: float(one_per_step(name, [Series(*metrics[name][:2])]).values[-1])}
-    return {}
+    names = [metric.name for metric in candidates(metrics).get("reward_mean", ())]
+    series = {name: one_per_step(name, [Series(*metrics[name][:2])]) for name in names}
+    chosen = [metric.name for metric in choose(names, {}, lambda _: series).get("reward_mean", ())]
+    latest = max(chosen, key=lambda name: series[name].steps[-1], default=None)
+    return {latest: float(series[latest].values[-1])} if latest else {}
 
 
 def _wall_times(metrics: Collection[Points]) -> Series:

@@ -18,8 +18,8 @@ from torchrl_obs.recording.layout import RecordingError
 from torchrl_obs.recording.metric_frames import RowLayout
 from torchrl_obs.recording.seal import seal
 from torchrl_obs.recording.state import save_state
+from torchrl_obs.run.attempts import WriterFiles
 from torchrl_obs.run.export.destination import make_folder
-from torchrl_obs.run.foreign import LoggedWriter
 from torchrl_obs.run.run import Run
 from torchrl_obs.text import printable
 
@@ -46,7 +46,6 @@ def save_as_recording(
         else:
             layout.create(draft)
             for number, attempt in enumerate(track(run.attempts()), 1):
-                assert isinstance(attempt.lead, LoggedWriter)
                 _save_attempt(run, attempt.lead, draft / layout.main_folder(number), number)
         check_free(run_dir)
         draft.rename(run_dir / layout.FOLDER)  # It fails if another import has got there first.
@@ -54,7 +53,7 @@ def save_as_recording(
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _save_attempt(run: Run, writer: LoggedWriter, folder: Path, number: int) -> None:
+def _save_attempt(run: Run, writer: WriterFiles, folder: Path, number: int) -> None:
     folder.mkdir()
     state = msgspec.structs.replace(writer.state, ends={})
     for stream, segment in writer.segments.items():

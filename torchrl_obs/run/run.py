@@ -16,7 +16,6 @@ from torchrl_obs.recording.layout import RecordingError, Stream, segment_name, s
 from torchrl_obs.recording.metric_frames import WALL_TIME, Series, concatenate
 from torchrl_obs.run import signal_choice
 from torchrl_obs.run.attempts import Attempt, RunStatus, WriterFiles, load_attempts
-from torchrl_obs.run.foreign import ForeignLog, LoggedWriter
 from torchrl_obs.run.location import locate
 from torchrl_obs.run.merge import one_per_step, to_table
 from torchrl_obs.run.parts import Part, schema_of
@@ -68,7 +67,11 @@ class Run:
         self.location = locate(path)
         self.path, self.attempt = self.location.path, self.location.attempt
         self.format = self.location.importer.FORMAT if self.location.importer else None
-        self._log = ForeignLog(self.location) if self.format else None
+        self._log = None
+        if self.format:
+            from torchrl_obs.run.foreign import ForeignLog  # A recording needs no importer.
+
+            self._log = ForeignLog(self.location)
         self.problems: list[str] = []
         self._reported: set[str] = set()
         self._segments: dict[tuple[str, str], Any] = {}
@@ -272,7 +275,7 @@ class Run:
             hidden_from = min(hidden_from, attempt.replaces_from)
 
     def _refreshed(self, writer: WriterFiles, stream: Stream) -> Iterator[Any]:
-        if isinstance(writer, LoggedWriter):
+        if writer.segments:
             yield writer.segments[stream]
             return
         paths = segment_paths(writer.folder, stream)

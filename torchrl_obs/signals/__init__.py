@@ -44,10 +44,12 @@ def _candidates(names: frozenset[str]) -> dict[str, list[Spelling]]:
         logged_as[_LEARNER.sub("learner/", _PREFIX.sub("", name.strip().lower()))].append(name)
     unknown = logged_as.keys() - LOOKALIKES
     found: dict[str, list[Spelling]] = {signal: [] for signal in SPELLINGS}
+    taken = set()
     for signal, spelling, key in _spelled(logged_as):
         unknown.discard(key)
         is_given = not spelling.given or not logged_as.keys().isdisjoint(spelling.given)
-        if is_given and logged_as.keys().isdisjoint(spelling.unless):
+        if is_given and logged_as.keys().isdisjoint(spelling.unless) and (signal, key) not in taken:
+            taken.add((signal, key))
             found[signal] += [spelling._replace(name=name) for name in logged_as[key]]
     for signal, key in [*_by_words(unknown), *_components(unknown)]:
         found.setdefault(signal, []).extend(map(Spelling, logged_as[key]))

@@ -34,6 +34,9 @@ RUN = ("run", "run_name", "run_id", "experiment", "experiment_name", "trial_id")
 SPLIT = ("split", "mode", "phase", "stage")
 METRIC = ("metric", "metric_name", "tag", "key", "name")
 
+# These hold text even where a model answers with nothing but numbers.
+TEXT = ("completion_text", "completion", "response", "prompt_text", "prompt")
+
 # A field of a rollout, and its names.
 ROLLOUT = {
     "completion_text": (

@@ -9,9 +9,10 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from torchrl_obs.importers.base import Source
+from torchrl_obs.importers.base import HEAD_BYTES, Source
 from torchrl_obs.importers.cells import as_number
 from torchrl_obs.importers.lines import MAX_LINE_CHARACTERS, lines_of
+from torchrl_obs.importers.tables import columns
 from torchrl_obs.recording.layout import RecordingError
 from torchrl_obs.text import shorten
 
@@ -32,12 +33,14 @@ class Header(NamedTuple):
     Attributes:
         position: How many rows are above it.
         first_rows: Some of those below it.
+        is_spaced: A space follows each delimiter.
     """
 
     names: list[str]
     delimiter: str
     position: int
     first_rows: list[list[str]]
+    is_spaced: bool
 
 
 def find_header(source: Source, is_header: Callable[[list[str]], bool]) -> Header | None:
@@ -48,11 +51,21 @@ def find_header(source: Source, is_header: Callable[[list[str]], bool]) -> Heade
         with suppress(csv.Error):
             start = io.StringIO(source.text, newline="")
             rows.extend(islice(csv.reader(start, delimiter=delimiter), 1000))
+        if rows and len(source.head) == HEAD_BYTES:
+            del rows[-1][-1:]  # The start of the file may end within a cell.
         for position, row in enumerate(rows[:_MAX_ROWS_ABOVE_HEADER]):
             if _are_names(row) and is_header(_names(row)):
-                found.append(Header(_names(row), delimiter, position, rows[position + 1 :]))
+                is_spaced = all(cell.startswith(" ") for cell in row[1:])
+                found.append(
+                    Header(_names(row), delimiter, position, rows[position + 1 :], is_spaced)
+                )
                 break
-    return max(found, key=lambda header: len(header.names), default=None)
+    header = max(found, key=lambda header: len(header.names), default=None)
+    if header and not header.first_rows:  # It may go on beyond the start of the file.
+        with suppress(RecordingError, StopIteration):
+            _, cells, _ = next(_records(source, header, report=lambda problem: None))
+            return header._replace(names=_names(cells))
+    return header
 
 
 def read_rows(
@@ -60,7 +73,8 @@ def read_rows(
 ) -> Iterator[dict[str, str]]:
     """Each row's cells that hold something, under the names of their columns."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
-    has_decimal_comma = _has_decimal_comma(header)
+    texts = columns.called(columns.TEXT, header.names)
+    has_decimal_comma = _has_decimal_comma(header, texts)
     names = None
     for number, cells, is_cut in _records(source, header, report):
         where = f"line {number} of {source.path.name}"
@@ -75,9 +89,12 @@ def read_rows(
             report(f"The last value of {where} may be cut short, since the line has no end.")
         elif len(cells) < len(names) and names[len(cells)]:
             report(f"Some rows of {source.path.name} end early. Their last cells count as empty.")
+        row = {name: cell for name, cell in zip(names, cells, strict=False) if name and cell}
         if has_decimal_comma:
-            cells = [_with_decimal_point(cell, where) for cell in cells]
-        yield {name: cell for name, cell in zip(names, cells, strict=False) if name and cell}
+            row |= {
+                k: _with_decimal_point(cell, where) for k, cell in row.items() if k not in texts
+            }
+        yield row
 
 
 def unescaped(text: str) -> str:
@@ -92,14 +109,16 @@ def _records(
 
     def lines() -> Iterator[str]:
         nonlocal line
-        for line in lines_of(source):  # noqa: UP028  The caller needs the latest line.
+        for line in lines_of(source, report):  # noqa: UP028  The caller needs the latest line.
             yield line
 
     text = lines()
     above = csv.reader(text, delimiter=header.delimiter)
     for _ in islice(above, header.position):
         pass
-    reader = csv.reader(text, delimiter=header.delimiter, strict=True)
+    reader = csv.reader(
+        text, delimiter=header.delimiter, skipinitialspace=header.is_spaced, strict=True
+    )
     number = above.line_num + 1
     try:
         for cells in reader:
@@ -135,9 +154,9 @@ def _distinct(names: list[str]) -> list[str]:
     return names
 
 
-def _has_decimal_comma(header: Header) -> bool:
-    cells = [cell for row in header.first_rows[:-1] or header.first_rows for cell in row]
-    certain = [cell for cell in cells if not _EITHER.fullmatch(cell)]
+def _has_decimal_comma(header: Header, texts: list[str]) -> bool:
+    cells = (pair for row in header.first_rows for pair in zip(header.names, row, strict=False))
+    certain = [cell for name, cell in cells if name not in texts and not _EITHER.fullmatch(cell)]
     return any(map(_COMMA_NUMBER.fullmatch, certain)) and not any(
         map(_POINT_NUMBER.fullmatch, certain)
     )

@@ -15,7 +15,7 @@ from torchrl_obs.importers.restarts import Restarts, add_separate_series
 from torchrl_obs.importers.tables import columns
 from torchrl_obs.importers.tables.files import Row
 from torchrl_obs.importers.tables.layout import Table
-from torchrl_obs.signals import is_evaluation
+from torchrl_obs.signals import candidates, is_evaluation
 from torchrl_obs.text import shorten
 
 # verl's file logger, and others, put a row's metrics under one key.
@@ -39,7 +39,8 @@ def add_metrics(log: Log, table: Table, value_name: str = "value") -> None:
     cells = _Cells(log, table)
     value, name = table.column(["value"]), table.text_column(columns.METRIC)
     others = table.filled.keys() - {*steps, value, cells.time_column}
-    if value and (name or not others):
+    # Beside a reward or a loss, a value is the critic's.
+    if value and ((name and not candidates(others)) or not others):
         add_separate_series(log, _series(rows, cells, value, name, value_name))
     else:
         _add_rows(log, rows, cells, table.column(["epoch"]))

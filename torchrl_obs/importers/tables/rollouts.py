@@ -29,7 +29,10 @@ def holds_rollouts(table: Table) -> bool:
     if _is_export(table):
         return True
     has_text = table.text_column([*columns.ROLLOUT["completion_text"], *columns.ROLLOUT["turns"]])
-    return bool(has_text) and candidates(table.filled).keys().isdisjoint(["loss", "grad_norm"])
+    has_text = has_text or table.column(set(columns.TEXT) & set(columns.ROLLOUT["completion_text"]))
+    return bool(has_text) and candidates(table.filled).keys().isdisjoint(
+        ["loss", "grad_norm", "lr"]
+    )
 
 
 class Rollouts:
@@ -62,7 +65,12 @@ class Rollouts:
             self._log.add_row(step, {f"{prefix}/{k}": value for k, value in statistics.items()})
 
     def _samples(self, table: Table, rows: Iterable[tuple[int, Row]]) -> Iterator[tuple[int, Row]]:
-        fields = {table.column(names): field for field, names in columns.ROLLOUT.items()}
+        # A column that is empty at first may be filled later.
+        fields = {
+            name: field
+            for field, names in columns.ROLLOUT.items()
+            for name in columns.called(names, table.filled)[:1] or names
+        }
         is_export = _is_export(table)
         components = [] if is_export else _reward_functions(table, fields)
         if len(components) > 1:
@@ -91,7 +99,7 @@ def _number(cell: Any) -> Any:
     return number if number is not None or is_blank(cell) else cell
 
 
-def _reward_functions(table: Table, fields: dict[str | None, str]) -> list[str]:
+def _reward_functions(table: Table, fields: dict[str, str]) -> list[str]:
     """TRL writes no total, but a column for each function between completion and advantage."""
     roles = [fields.get(name, name) for name in table.first_rows[0]]
     if "reward_total" in roles or not {"completion_text", "advantage"} <= set(roles):
