@@ -1,9 +1,10 @@
 """Expert Iteration: sample several responses to each prompt, and fine-tune on the best.
 
     python expert_iteration.py
+    python expert_iteration.py mode=async
     python expert_iteration.py model.name=HuggingFaceTB/SmolLM2-135M-Instruct
 
-The loop, with every logger call, is in ``../post_training/loop.py``.
+The loop is in ``../post_training/loop.py``.
 """
 
 import sys

@@ -1,9 +1,10 @@
 """GRPO: push each response up or down by how it compares with the others to its prompt.
 
     python grpo.py
+    python grpo.py mode=async
     python grpo.py model.name=HuggingFaceTB/SmolLM2-135M-Instruct
 
-The loop, with every logger call, is in ``../post_training/loop.py``.
+The loop is in ``../post_training/loop.py``.
 """
 
 import math
@@ -19,6 +20,7 @@ from torchrl.objectives.llm import GRPOLoss, MCAdvantage
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from post_training.algorithm import Algorithm
+from post_training.config import round_size
 from post_training.launch import launch
 
 
@@ -29,8 +31,8 @@ class GRPO(Algorithm):
 
     @property
     def total_steps(self) -> int:
-        rollout, train = self.cfg.rollout, self.cfg.train
-        batches = math.ceil(rollout.prompts_per_round * rollout.group_size / train.batch_size)
+        train = self.cfg.train
+        batches = math.ceil(round_size(self.cfg) / train.batch_size)
         return int(train.rounds * train.epochs * batches * train.gradient_accumulation_steps)
 
     def make_loss(self, scorer: TransformersWrapper) -> GRPOLoss:

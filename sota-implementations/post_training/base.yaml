@@ -2,6 +2,7 @@
 # ${by_task:A,B} is A for a built-in task, and B once task.prompts is set.
 
 run_dir: runs/${algorithm}-${now:%Y%m%d-%H%M%S}
+mode: sync  # async generates in Ray actors while the trainer trains
 seed: 0
 device: ${by_model:cpu,auto}  # auto takes a GPU where there is one
 resume: false  # true for the latest checkpoint in run_dir, or a checkpoint's path
@@ -29,6 +30,16 @@ train:
   lr: ${by_model:1e-3,1e-5}
   max_grad_norm: 1.0
   kl_coeff: 0.0  # above 0, a frozen copy of the starting model is kept
+
+ray:  # for mode=async
+  address: null  # host:port or auto, to join a cluster; null starts Ray on this machine
+  collectors: 1
+  rounds_ahead: null  # how far generation may lead training; null is one round a collector
+  weight_sync_every: 1  # rounds
+  cpus_per_collector: 1
+  gpus_per_collector: null  # null is 1 if the trainer is on a GPU, else 0
+  files: []  # data files and folders that the reward function opens on a cluster
+  start_timeout_s: 600
 
 checkpoint:
   every: ${by_model:40,10}  # rounds

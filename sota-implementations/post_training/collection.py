@@ -1,19 +1,21 @@
 """Sampling responses and rewarding them. Rollouts stay on the CPU."""
 
-import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from omegaconf import DictConfig
 from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
-from torchrl.collectors.llm import LLMCollector
 from torchrl.data import Composite, Unbounded
+from torchrl.envs import EnvBase
 from torchrl.envs.llm import ChatEnv
-from torchrl.envs.transforms import InitTracker, PolicyVersion, StepCounter, Transform
+from torchrl.envs.transforms import InitTracker, StepCounter, Transform
 from torchrl.modules.llm import TransformersWrapper
 
+from post_training.config import round_size
 from post_training.policy import Policy
 from post_training.prompts import shuffled_forever
 from post_training.scoring import (
@@ -31,16 +33,24 @@ from post_training.tasks import Task
 VERBATIM_TEMPLATE = "{{ messages[0].content }}"
 
 
+@dataclass(frozen=True)
 class PromptLoader:
     """Prompts without end. Each draw starts a group, even if its text was drawn before."""
 
-    def __init__(self, texts: list[str], seed: int, first_group: int) -> None:
-        self.texts, self.seed, self.first_group = texts, seed, first_group
+    texts: list[str]
+    seed: int
+    first_group: int
+    groups_per_round: int
+    turn: int = 0
+    """Collectors take the rounds in turn. This one takes every ``turns``-th, from this on."""
+    turns: int = 1
 
     def __iter__(self) -> Iterator[TensorDictBase]:
         order = shuffled_forever(len(self.texts), self.seed, self.first_group)
-        for group_id, index in zip(itertools.count(self.first_group), order):
-            yield TensorDict(query=self.texts[index], prompt_index=index, group_id=group_id)
+        for drawn, index in enumerate(order):
+            if drawn // self.groups_per_round % self.turns == self.turn:
+                group_id = self.first_group + drawn
+                yield TensorDict(query=self.texts[index], prompt_index=index, group_id=group_id)
 
 
 class Generate(TensorDictModuleBase):
@@ -105,33 +115,20 @@ def _column(values: list[float]) -> torch.Tensor:
     return torch.tensor(values).view(-1, 1, 1)
 
 
-def make_collector(
-    cfg: DictConfig, task: Task, policy: Policy, first_group: int, policy_version: int
-) -> LLMCollector:
-    """A collector that yields one round at a time: a flat batch, group after group."""
-    groups, group_size = cfg.rollout.prompts_per_round, cfg.rollout.group_size
+def make_env(cfg: DictConfig, task: Task, tokenizer: Any, prompts: PromptLoader) -> EnvBase:
+    """An env whose every step is a round: a flat batch, group after group."""
     env = ChatEnv.from_dataloader(
-        PromptLoader(policy.prompt_texts, cfg.seed, first_group),
-        batch_size=(groups * group_size,),
-        repeats=group_size,
+        prompts,
+        batch_size=(round_size(cfg),),
+        repeats=cfg.rollout.group_size,
         input_mode="text",  # In "tokens" mode it cannot step responses of different lengths.
-        tokenizer=policy.tokenizer,
+        tokenizer=tokenizer,
         template_kwargs={"chat_template": VERBATIM_TEMPLATE},
     )
     env.append_transform(InitTracker())  # The collector warns without it.
     env.append_transform(StepCounter(max_steps=1))
     env.append_transform(RewardResponses(task))
-    version = PolicyVersion()
-    version.version = policy_version
-    collector = LLMCollector(
-        env,
-        policy=Generate(policy, task, cfg.rollout.max_new_tokens),
-        dialog_turns_per_batch=groups * group_size,
-        track_policy_version=version,
-        flatten_data=True,
-    )
-    env.reset_dataloader()  # The constructor has used up a round of prompts.
-    return collector
+    return env
 
 
 def score(rollouts: TensorDictBase, policy: Policy, micro_batch_size: int) -> None:

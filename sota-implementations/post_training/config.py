@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from post_training.errors import InputError
 
@@ -23,7 +23,13 @@ def _is_number(value: Any) -> bool:
 
 
 _RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
+    ("sync or async", lambda v: v in ("sync", "async"), ["mode"]),
     ("a whole number, 0 or more", lambda v: type(v) is int and v >= 0, ["seed"]),
+    (
+        "null or a whole number, 0 or more",
+        lambda v: v is None or (type(v) is int and v >= 0),
+        ["ray.rounds_ahead"],
+    ),
     (
         "a whole number, 1 or more",
         lambda v: type(v) is int and v >= 1,
@@ -34,6 +40,9 @@ _RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
             "train.epochs",
             "train.batch_size",
             "train.gradient_accumulation_steps",
+            "ray.collectors",
+            "ray.weight_sync_every",
+            "ray.cpus_per_collector",
             "checkpoint.every",
             "checkpoint.keep",
             "expert_iteration.top_k",
@@ -44,13 +53,19 @@ _RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
     (
         "a number above 0",
         lambda v: _is_number(v) and v > 0,
-        ["rollout.temperature", "train.max_grad_norm"],
+        ["rollout.temperature", "train.max_grad_norm", "ray.start_timeout_s"],
     ),
     (
         "a number, 0 or more",
         lambda v: _is_number(v) and v >= 0,
         ["train.lr", "train.kl_coeff", "grpo.entropy_coeff"],
     ),
+    (
+        "null, a fraction of one GPU or a whole number",
+        lambda v: v is None or (_is_number(v) and v >= 0 and (v < 1 or v % 1 == 0)),
+        ["ray.gpus_per_collector"],
+    ),
+    ("a list of paths", lambda v: isinstance(v, ListConfig), ["ray.files"]),
     ("a number between 0 and 1", lambda v: _is_number(v) and 0 < v < 1, ["grpo.clip_epsilon"]),
     (
         "a name or a path",
@@ -66,6 +81,12 @@ def check_options(cfg: DictConfig) -> None:
             section = key.partition(".")[0]
             if section in cfg and not holds(value := OmegaConf.select(cfg, key)):
                 raise InputError(f"{key} must be {expected}, not {value!r}")
+    if cfg.mode == "sync" and cfg.ray.address is not None:
+        raise InputError("ray.address needs mode=async")
+
+
+def round_size(cfg: DictConfig) -> int:
+    return int(cfg.rollout.prompts_per_round * cfg.rollout.group_size)
 
 
 def pick_device(name: str) -> torch.device:

@@ -1,5 +1,6 @@
 """What a run shows in the terminal."""
 
+import logging
 import statistics
 import warnings
 
@@ -11,6 +12,7 @@ SUMMARY_ROUNDS = 10
 
 def quiet_libraries() -> None:
     transformers.logging.disable_progress_bar()
+    logging.getLogger("torchrl").setLevel(logging.WARNING)
     # TorchRL scores tokens with a deprecated argument of cross_entropy.
     warnings.filterwarnings("ignore", "size_average and reduce args")
 

@@ -1,7 +1,10 @@
 """From a Hydra config to a finished run."""
 
 import shlex
+import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -13,16 +16,17 @@ from torchrl.data import LazyStackStorage, SamplerWithoutReplacement
 from post_training.algorithm import Algorithm
 from post_training.backends import backend_names, how_to_view, open_backends
 from post_training.checkpoints import Progress, TrainingState, list_checkpoints
-from post_training.collection import make_collector
-from post_training.config import check_options, pick_device
+from post_training.config import check_options, pick_device, round_size
 from post_training.console import RewardBar, quiet_libraries
-from post_training.errors import InputError
+from post_training.errors import InputError, RunError
 from post_training.learner import Learner
 from post_training.loop import Loop
 from post_training.policy import load_policy
 from post_training.run_dir import claim_run_dir, plan_run
+from post_training.source import LocalSource, RoundSource
 from post_training.tasks import load_task
 from torchrl_obs import TrackedReplayBuffer
+from torchrl_obs.extras import require_extra
 
 
 def launch(algorithm_class: type[Algorithm], cfg: DictConfig) -> None:
@@ -32,9 +36,14 @@ def launch(algorithm_class: type[Algorithm], cfg: DictConfig) -> None:
         check_options(cfg)
         with set_list_to_stack(True):
             _train(algorithm_class(cfg), cfg, checkpoint)
-    except InputError as error:
+    except RunError as error:
         print("error:", " ".join(str(error).split()), file=sys.stderr)
-        sys.exit(2)
+        sys.exit(error.exit_status)
+    except KeyboardInterrupt:
+        saved = list_checkpoints(Path(cfg.run_dir))
+        hint = f" Go on with run_dir={shlex.quote(cfg.run_dir)} resume=true" if saved else ""
+        print(f"Interrupted.{hint}", file=sys.stderr)
+        sys.exit(128 + signal.SIGINT)
 
 
 def make_loop(algorithm: Algorithm, cfg: DictConfig, checkpoint: Path | None = None) -> Loop:
@@ -44,15 +53,30 @@ def make_loop(algorithm: Algorithm, cfg: DictConfig, checkpoint: Path | None = N
     policy = load_policy(cfg, task.prompts, device, checkpoint)
     learner = Learner(cfg, policy, algorithm)
     buffer = TrackedReplayBuffer(
-        storage=LazyStackStorage(cfg.rollout.prompts_per_round * cfg.rollout.group_size),
+        storage=LazyStackStorage(round_size(cfg)),
         sampler=SamplerWithoutReplacement(),
     )
     state = TrainingState(policy, learner.optimizer, buffer, Progress())
     if checkpoint is not None:
         state.restore(checkpoint)
-    progress = state.progress
-    collector = make_collector(cfg, task, policy, progress.groups, progress.policy_version)
-    return Loop(cfg, algorithm, collector, learner, state)
+    return Loop(cfg, algorithm, task, learner, state)
+
+
+@contextmanager
+def _enter_mode(cfg: DictConfig, device: torch.device) -> Iterator[type[RoundSource]]:
+    """Gives the source of rounds that ``mode`` names, with Ray connected if that needs it."""
+    if cfg.mode == "sync":
+        yield LocalSource
+        return
+    try:
+        require_extra("ray", "ray")
+    except ImportError as error:
+        raise InputError(f"mode=async needs Ray. {error}") from error
+    from post_training.remote.cluster import connect
+    from post_training.remote.source import RaySource
+
+    with connect(cfg, device):
+        yield RaySource
 
 
 def _train(algorithm: Algorithm, cfg: DictConfig, checkpoint: Path | None) -> None:
@@ -64,12 +88,13 @@ def _train(algorithm: Algorithm, cfg: DictConfig, checkpoint: Path | None) -> No
     if progress.rounds >= cfg.train.rounds:
         raise InputError(f"the run has done {progress.rounds} rounds; raise train.rounds to go on")
 
-    claim_run_dir(cfg, checkpoint)
-    with (
-        open_backends(names, cfg) as backends,
-        RewardBar(cfg.algorithm, progress.rounds, cfg.train.rounds) as bar,
-    ):
-        loop.run(backends, bar)
+    with _enter_mode(cfg, loop.state.policy.model.device) as source_class:
+        claim_run_dir(cfg, checkpoint)
+        with (
+            open_backends(names, cfg) as backends,
+            RewardBar(cfg.algorithm, progress.rounds, cfg.train.rounds) as bar,
+        ):
+            loop.run(source_class, backends, bar)
 
     print(bar.summary())
     if progress.steps == 0:

@@ -1,19 +1,24 @@
-"""The training loop of both recipes. Every logger call (``obs.``) is in this file."""
+"""The training loop of both recipes, in both modes.
+
+The trainer's logger calls (``obs.``) are here, and those of generation are in ``sampler.py``.
+"""
 
 import math
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 from omegaconf import DictConfig
-from tensordict import TensorDictBase, lazy_stack
-from torchrl.collectors.llm import LLMCollector
+from tensordict import TensorDictBase
+from torchrl.data import ReplayBuffer
 
 from post_training.algorithm import Algorithm
 from post_training.checkpoints import TrainingState
-from post_training.collection import score
 from post_training.console import RewardBar
 from post_training.learner import Learner, split_batch
+from post_training.source import RoundSource
+from post_training.tasks import Task
 from torchrl_obs import PostTrainingLogger
 
 
@@ -21,11 +26,11 @@ from torchrl_obs import PostTrainingLogger
 class Loop:
     cfg: DictConfig
     algorithm: Algorithm
-    collector: LLMCollector
+    task: Task
     learner: Learner
     state: TrainingState
 
-    def run(self, backends: list[Any], bar: RewardBar) -> None:
+    def run(self, source_class: type[RoundSource], backends: list[Any], bar: RewardBar) -> None:
         cfg, progress = self.cfg, self.state.progress
         with PostTrainingLogger(
             backends,
@@ -39,29 +44,24 @@ class Loop:
             success_threshold=cfg.task.success_threshold,
         ) as obs:
             obs.set_keys(history="messages")
-            while progress.rounds < cfg.train.rounds:
-                fresh = self.collect(obs)
-                # Logged before selection, after which the reward may always be high.
-                metrics = obs.log_rollouts(fresh)
-                if selected := self.algorithm.select(fresh):
-                    self.learn(lazy_stack(selected), obs)
-                progress.rounds += 1
-                bar.finish_round(metrics.get("rollout/reward_mean"))
-                last_round = progress.rounds == cfg.train.rounds
-                if last_round or progress.rounds % cfg.checkpoint.every == 0:
-                    self.checkpoint(obs)
+            source = source_class(self.algorithm, self.task, self.state, obs)
+            with ExitStack() as cleanup:
+                source.start(cleanup)
+                while progress.rounds < cfg.train.rounds:
+                    selected, reward_mean = source.next_round()
+                    if selected is not None:
+                        self.learn(selected, source.buffer, obs)
+                    progress.rounds += 1
+                    progress.groups += cfg.rollout.prompts_per_round
+                    bar.finish_round(reward_mean)
+                    last_round = progress.rounds == cfg.train.rounds
+                    if last_round or progress.rounds % cfg.checkpoint.every == 0:
+                        self.checkpoint(obs)
 
-    def collect(self, obs: PostTrainingLogger) -> TensorDictBase:
-        train = self.cfg.train
-        with obs.phase("generate"):
-            fresh = self.collector.next()
-        with obs.phase("log_probs"):
-            micro_batch_size = math.ceil(train.batch_size / train.gradient_accumulation_steps)
-            score(fresh, self.state.policy, micro_batch_size)
-        self.state.progress.groups += self.cfg.rollout.prompts_per_round
-        return self.algorithm.annotate(fresh)
-
-    def learn(self, rollouts: TensorDictBase, obs: PostTrainingLogger) -> None:
+    def learn(
+        self, rollouts: TensorDictBase, watched: ReplayBuffer, obs: PostTrainingLogger
+    ) -> None:
+        """Take a round's optimizer steps. ``buffer/*`` describes ``watched``."""
         train, buffer, progress = self.cfg.train, self.state.buffer, self.state.progress
         buffer.extend(rollouts)
         for _ in range(train.epochs * math.ceil(len(buffer) / train.batch_size)):
@@ -70,12 +70,10 @@ class Loop:
             self.update(batch, obs)
             obs.log_collection_step(
                 batch,
-                replay_buffer=buffer,
-                collector=self.collector,
+                replay_buffer=watched,
+                policy_version=progress.policy_version,
                 data_read_count=progress.rollouts_read,
             )
-            # The collector shares the learner's weights, so there is nothing to copy.
-            self.collector.increment_version()
             progress.policy_version += 1
         buffer.empty(empty_write_count=False)
 

@@ -72,6 +72,7 @@ def _resumed_options(cfg: DictConfig, checkpoint: Path, given: list[str]) -> Dic
     saved = DictConfig(OmegaConf.load(checkpoint / CONFIG_FILE))
     if saved.algorithm != cfg.algorithm:
         raise InputError(f"{checkpoint} is from {saved.algorithm}; resume it with that recipe")
+    saved = DictConfig(OmegaConf.merge(cfg, saved))  # It may be older than some options.
     for key in given:
         old, new = OmegaConf.select(saved, key), OmegaConf.select(cfg, key)
         if key in FIXED_ON_RESUME and old != new:

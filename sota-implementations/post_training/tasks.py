@@ -21,16 +21,19 @@ class Task:
 
 def load_task(cfg: DictConfig) -> Task:
     """The user's prompts and reward, else echo for the tiny model and sums for any other."""
-    tiny = cfg.model.name is None
     if cfg.task.prompts is None:
-        prompts = echo_prompts() if tiny else sum_prompts()
+        prompts = echo_prompts() if cfg.model.name is None else sum_prompts()
     else:
         prompts = read_prompts(Path(cfg.task.prompts))
+    return Task(prompts, load_reward(cfg))
+
+
+def load_reward(cfg: DictConfig) -> Reward:
     if cfg.task.reward is not None:
-        return Task(prompts, Reward(load_reward_function(cfg.task.reward)))
+        return Reward(load_reward_function(cfg.task.reward))
     if cfg.task.prompts is not None:
         raise InputError("task.prompts needs a reward function: add task.reward=file.py:name")
-    return Task(prompts, Reward(echo_reward if tiny else sum_reward))
+    return Reward(echo_reward if cfg.model.name is None else sum_reward)
 
 
 def echo_prompts() -> list[Prompt]:

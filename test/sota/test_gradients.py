@@ -1,8 +1,12 @@
 """Rollouts, log-probs and gradients, held against plain Hugging Face forward passes."""
 
+from contextlib import ExitStack
+from itertools import islice
+
 import pytest
 import torch
 from post_training.learner import split_batch
+from post_training.source import LocalSource
 from tensordict import lazy_stack
 from transformers import AutoModelForCausalLM
 
@@ -12,8 +16,16 @@ TEMPERATURE, KL_COEFF = 0.7, 0.5
 PAD_ID, STOP_IDS = 0, {1, 2}
 
 
+def rounds(loop):
+    """Every rollout of each round, before selection."""
+    source = LocalSource(loop.algorithm, loop.task, loop.state, PostTrainingLogger(strict=True))
+    source.start(ExitStack())
+    while True:
+        yield source.sampler.collect(source.collector, policy_version=0)
+
+
 def collect(loop):
-    return loop.collect(PostTrainingLogger(strict=True))
+    return next(rounds(loop))
 
 
 def next_token_log_probs(model, tokens):
@@ -49,7 +61,7 @@ def test_rollouts_keep_the_models_template_and_stop_tokens(build_loop, own_task)
 
 def test_each_draw_of_a_prompt_is_its_own_group(build_loop, own_task):
     loop = build_loop("grpo", *own_task)
-    rollouts = lazy_stack([row for _ in range(3) for row in collect(loop).unbind(0)])
+    rollouts = lazy_stack([row for fresh in islice(rounds(loop), 3) for row in fresh.unbind(0)])
 
     assert rollouts["group_id"].tolist() == [group for group in range(12) for _ in range(8)]
     assert rollouts["prompt_index"].view(4, 3, 8).sort(1).values.unique(dim=0).tolist() == [

@@ -1,0 +1,1 @@
+"""``mode=async``: collectors and a buffer in Ray actors. Start reading at ``source.py``."""
