@@ -71,6 +71,12 @@ def test_the_folder_of_torchrls_csv_logger(tmp_path):
     assert "line 9" in run.problems[0]
 
 
+@pytest.mark.parametrize("text", ["0;0,5\r\n1;2\r\n", '"0"\t"0.5"\n1\t2\n', "Title\n0,.5,\n1,2,\n"])
+def test_a_file_of_the_csv_logger_that_a_spreadsheet_saved_again(tmp_path, text):
+    write(tmp_path / "scalars/reward.csv", text)
+    assert rewards(tmp_path) == {0: 0.5, 1: 2}
+
+
 def test_signals_on_axes_that_cannot_be_aligned_are_marked(tmp_path):
     write(tmp_path / "scalars/kl.csv", "".join(f"{n},1\n" for n in range(10)))
     write(tmp_path / "scalars/reward.csv", "".join(f"{n},1\n" for n in range(100)))

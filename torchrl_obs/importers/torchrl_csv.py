@@ -7,28 +7,32 @@ from pathlib import Path
 import numpy as np
 
 from torchrl_obs.importers.base import Source
-from torchrl_obs.importers.cells import as_number, as_step
+from torchrl_obs.importers.cells import as_number
 from torchrl_obs.importers.lines import lines_of
 from torchrl_obs.importers.log import Log, Points
 from torchrl_obs.importers.restarts import add_separate_series
-from torchrl_obs.recording.layout import RecordingError
+from torchrl_obs.importers.tables.delimited import implied_header, read_rows
+from torchrl_obs.importers.tables.files import is_table
+from torchrl_obs.importers.tables.layout import Table
 
 FORMAT = "TorchRL's CSV logger"
 
 _SCALARS = "scalars"
+_COLUMNS = ["step", "value"]
 
 
 def recognises(source: Source) -> bool:
     scalars = _scalars_folder(source)
-    first = scalars and next(_files(source, scalars), None)
-    return bool(first and _point(Source(first).text.partition("\n")[0]))
+    files = map(Source, _files(source, scalars) if scalars else ())
+    # A table with a header of its own is another format, wherever it lies.
+    return any(implied_header(file, _COLUMNS) and not is_table(file) for file in files)
 
 
 def read(source: Source) -> Log:
     log = Log()
     scalars = _scalars_folder(source) or source.path
     series = {
-        path.relative_to(scalars).as_posix().removesuffix(".csv"): _points(path, log)
+        path.relative_to(scalars).as_posix().removesuffix(".csv"): _points(Source(path), log)
         for path in sorted(_files(source, scalars))
     }
     add_separate_series(log, series)
@@ -53,21 +57,16 @@ def _files(source: Source, scalars: Path) -> Iterator[Path]:
     return (path for path in paths if path.is_file() and path.stat().st_size)
 
 
-def _points(path: Path, log: Log) -> Points:
+def _points(file: Source, log: Log) -> Points:
     packed = array("d")
-    for number, line in enumerate(lines_of(Source(path), log.report), 1):
-        # The logger ends every line, so one without an end is half written.
-        if line.endswith(("\n", "\r")) and (point := _point(line)):
-            packed.extend(point)
-        elif line.strip():
-            log.report(f"Skipped line {number} of {path}: it is cut off, or is not step,value.")
+    header = implied_header(file, _COLUMNS)
+    if header is None:
+        log.report(f"Skipped {file.path}, whose lines are not step,value.")
+    table = Table.of(read_rows(file, header, log.report) if header else ())
+    for step, row in table.by_step(["step"], log):
+        if (value := as_number(row.get("value"))) is None:
+            log.report(f"Skipped values in {file.path} that are no plain number.")
+        else:
+            packed.extend((step, value))
     steps, values = np.reshape(packed, (-1, 2)).T
     return Points(steps, values, np.full(len(steps), np.nan))
-
-
-def _point(line: str) -> tuple[int, float] | None:
-    step, _, value = line.partition(",")
-    try:
-        return None if (number := as_number(value)) is None else (as_step(step), number)
-    except RecordingError:
-        return None

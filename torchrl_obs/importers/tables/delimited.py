@@ -18,6 +18,7 @@ from torchrl_obs.text import shorten
 
 SUFFIXES = (".csv", ".tsv")
 
+_FIRST_ROWS = 1000
 _MAX_ROWS_ABOVE_HEADER = 30
 _COMMA_NUMBER = re.compile(r" *[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)? *")
 _POINT_NUMBER = re.compile(r" *[-+]?[0-9]+\.[0-9]+ *")
@@ -34,6 +35,7 @@ class Header(NamedTuple):
         position: How many rows are above it.
         first_rows: Some of those below it.
         is_spaced: A space follows each delimiter.
+        is_implied: It is not in the file.
     """
 
     names: list[str]
@@ -41,18 +43,14 @@ class Header(NamedTuple):
     position: int
     first_rows: list[list[str]]
     is_spaced: bool
+    is_implied: bool = False
 
 
 def find_header(source: Source, is_header: Callable[[list[str]], bool]) -> Header | None:
     """The first row of two or more names that ``is_header``. Titles may stand above it."""
     found = []
     for delimiter in ",;\t":
-        rows: list[list[str]] = []
-        with suppress(csv.Error):
-            start = io.StringIO(source.text, newline="")
-            rows.extend(islice(csv.reader(start, delimiter=delimiter), 1000))
-        if rows and len(source.head) == HEAD_BYTES:
-            del rows[-1][-1:]  # The start of the file may end within a cell.
+        rows = _first_rows(source, delimiter)
         for position, row in enumerate(rows[:_MAX_ROWS_ABOVE_HEADER]):
             if _are_names(row) and is_header(_names(row)):
                 is_spaced = all(cell.startswith(" ") for cell in row[1:])
@@ -68,6 +66,15 @@ def find_header(source: Source, is_header: Callable[[list[str]], bool]) -> Heade
     return header
 
 
+def implied_header(source: Source, names: list[str]) -> Header | None:
+    """For a file of numbers that a logger writes without one, if it has a row that fits."""
+    for delimiter in ";\t,":  # A comma may be a decimal one.
+        rows = _first_rows(source, delimiter)
+        if any(len(row) >= len(names) and as_number(row[0]) is not None for row in rows):
+            return Header(names, delimiter, 0, rows, is_spaced=False, is_implied=True)
+    return None
+
+
 def read_rows(
     source: Source, header: Header, report: Callable[[str], None]
 ) -> Iterator[dict[str, str]]:
@@ -75,12 +82,15 @@ def read_rows(
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     texts = columns.called(columns.TEXT, header.names)
     has_decimal_comma = _has_decimal_comma(header, texts)
-    names = None
+    names = header.names if header.is_implied else None
     for number, cells, is_cut in _records(source, header, report):
         where = f"line {number} of {source.path.name}"
         # A script that resumes may write its header again, with other columns.
         if names is None or (cells[0].strip() == names[0] and _are_names(cells)):
             names = _distinct(_names(cells))
+            continue
+        if is_cut and header.is_implied:  # A logger ends every line.
+            report(f"Skipped {where}, which is half written.")
             continue
         if any(cells[len(names) :]) or (is_cut and len(cells) < len(names)):
             report(f"Skipped {where}: it has {len(cells)} cells, and the header has {len(names)}.")
@@ -99,6 +109,16 @@ def read_rows(
 
 def unescaped(text: str) -> str:
     return _ESCAPED_FORMULA.sub("", text)
+
+
+def _first_rows(source: Source, delimiter: str) -> list[list[str]]:
+    rows: list[list[str]] = []
+    with suppress(csv.Error):
+        start = io.StringIO(source.text, newline="")
+        rows.extend(islice(csv.reader(start, delimiter=delimiter), _FIRST_ROWS))
+    if rows and len(source.head) == HEAD_BYTES:
+        del rows[-1][-1:]  # The start of the file may end within a cell.
+    return rows
 
 
 def _records(
