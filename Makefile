@@ -23,7 +23,10 @@ docs: .venv/.dev
 
 benchmark: .venv/.benchmark
 	$(BIN)/python benchmarks/logger.py
+	$(BIN)/python benchmarks/distributed.py
+	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/recording.py
+	$(BIN)/python benchmarks/importers.py
 
 # Installs the extra that the target is named after.
 .venv/.recipes .venv/.benchmark .venv/.dev: .venv/.%: pyproject.toml constraints.txt

@@ -14,6 +14,13 @@ def reward_and_length(rows: Any) -> dict[str, float]:
     }
 
 
+def padded_reward_and_length(rows: Any) -> dict[str, float]:
+    return {
+        "reward_mean": float(rows["next", "reward"].mean()),
+        "seq_length_mean": float(rows["masks", "all_assistant_mask"].sum(1).float().mean()),
+    }
+
+
 def batch_statistics(rows: Any, version: int, max_new_tokens: int) -> dict[str, float]:
     """The keys that the logger gives for a batch, with no care for NaN or padding."""
     rewards = torch.cat(rows.get(("next", "reward"), as_list=True))

@@ -106,6 +106,34 @@ def batch_metrics(rows: int, max_length: int) -> Contenders:
     )
 
 
+def reward_and_length(rows: int, max_length: int) -> Contenders:
+    batch = rollouts(rows, max_length).exclude("advantage", ("next", "policy_version"))
+    obs = PostTrainingLogger(strict=True)
+    return agree(
+        lambda: baseline.reward_and_length(batch), lambda: obs.log_collection_step(batch), "batch/"
+    )
+
+
+def padded_batch(rows: int, length: int) -> Contenders:
+    mask = torch.arange(length) < torch.randint(1, length, (rows, 1))
+    fields = {("masks", "all_assistant_mask"): mask, ("next", "reward"): torch.rand(rows, 1, 1)}
+    batch, obs = TensorDict(fields, [rows]), PostTrainingLogger(strict=True)
+    return agree(
+        lambda: baseline.padded_reward_and_length(batch),
+        lambda: obs.log_collection_step(batch),
+        "batch/",
+    )
+
+
+def loss_fields(count: int) -> Contenders:
+    loss, obs = {f"term_{n}": torch.rand(()) for n in range(count)}, PostTrainingLogger(strict=True)
+    return agree(
+        lambda: {name: float(value) for name, value in loss.items()},
+        lambda: obs.log_training_step(loss, 1),
+        "training/",
+    )
+
+
 def policy_metrics(rows: int, length: int) -> Contenders:
     current = -torch.rand(rows, length)
     sampling, ref = current + 0.1 * torch.randn(2, rows, length)
@@ -130,11 +158,14 @@ def cases(cleanup: ExitStack) -> Iterator[tuple[str, Callable[[], Contenders]]]:
         yield f"Recipe step to TensorBoard, {rows:,} rows held", case(recipe_step, rows, cleanup)
     yield "Scan of a plain buffer, 10,000 rows", case(buffer_scan, 10_000)
     yield "Write of 64 rows, tracked against plain", case(buffer_write, 64)
-    for rows, length in ((32, 512), (512, 512), (8_192, 8_000)):
+    yield "Reward and length alone, 512 rollouts", case(reward_and_length, 512, 512)
+    yield "Reward and length alone, padded, 8,192 x 8,000", case(padded_batch, 8_192, 8_000)
+    for rows, length in ((32, 512), (512, 512), (2_048, 8_000), (8_192, 8_000)):
         name = f"Batch metrics, {rows:,} rollouts of up to {length:,} tokens"
         yield name, case(batch_metrics, rows, length)
     for rows, length in ((8, 512), (512, 8_000)):
         yield f"Policy metrics, {rows:,} x {length:,} tokens", case(policy_metrics, rows, length)
+    yield "A loss with 40 fields", case(loss_fields, 40)
     yield "40 scalars to TensorBoard, back to back", case(scalars, cleanup)
 
 
@@ -144,6 +175,12 @@ def seconds_per_call(call: Callable[[], Any]) -> float:
         call()
         calls += 1
     return elapsed / calls
+
+
+def print_race(name: str, contenders: Contenders) -> None:
+    turns = [[seconds_per_call(call) for call in contenders] for _ in range(REPEATS)]
+    plain, ours = (1e3 * statistics.median(side) for side in zip(*turns, strict=True))
+    print(f"| {name} | {plain:.2f} ms | {ours:.2f} ms | {plain / ours:.1f}x |", flush=True)
 
 
 def main() -> None:
@@ -158,9 +195,7 @@ def main() -> None:
             if arguments.only in name:
                 with torch.device(arguments.device):
                     contenders = prepare()
-                turns = [[seconds_per_call(call) for call in contenders] for _ in range(REPEATS)]
-                plain, ours = (1e3 * statistics.median(side) for side in zip(*turns, strict=True))
-                print(f"| {name} | {plain:.2f} ms | {ours:.2f} ms | {plain / ours:.1f}x |")
+                print_race(name, contenders)
 
 
 if __name__ == "__main__":

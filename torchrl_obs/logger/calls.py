@@ -114,7 +114,8 @@ class LoggingCalls(ABC):
             fields.add_loss(loss, mask)
             failed = False
         extras, counters = Fields(self._guard), {"training/gradient_steps": int(step)}
-        extras.add({"weight": weight})
+        if weight is not None:
+            extras.add({"weight": weight})
         is_between_updates = False
         with self._guard("training/optim_steps and training/grad_norm", "Pass a whole number."):
             self._accumulation = accumulation = whole_number(
@@ -341,5 +342,6 @@ class LoggingCalls(ABC):
             if getattr(version, "is_cpu", True):
                 version = optional(real_number, "policy_version", version)
             counters.add({_VERSION: version})
-        counters.add({_READ_COUNT: data_read_count})
+        if data_read_count is not None:
+            counters.add({_READ_COUNT: data_read_count})
         return counters

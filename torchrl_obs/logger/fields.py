@@ -67,6 +67,9 @@ class Fields:
             mask: Fields that are per token are averaged where it is true.
             skip_others: Pass over fields that are not numbers, instead of reporting them.
         """
+        if not prefix and _is_plain(source):
+            self._numbers.values |= source
+            return bool(source)
         values, reduced = {}, {}
         has_arrays = False
         for name, value in _leaves(source, prefix, parents=()):
@@ -114,6 +117,16 @@ class Fields:
         if piece:
             self._numbers.pieces[name] = piece
         return result
+
+
+def _is_plain(source: Any) -> bool:
+    """Whether it is a dict that needs no work, which is told without a loop in Python."""
+    return (
+        type(source) is dict
+        and set(map(type, source.values())) <= {float, int}
+        and set(map(type, source)) <= {str}
+        and "".join(source).isprintable()
+    )
 
 
 def _is_numeric_array(value: Any) -> bool:
