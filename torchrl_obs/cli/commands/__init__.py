@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from torchrl_obs.cli.commands import export, import_, ls, samples, show
+from torchrl_obs.cli.commands import export, import_, ls, samples, show, synth
 
 # In the order of the help. A function's name, less a final _, is the command's, and
 # its docstring the help.
@@ -12,4 +12,5 @@ COMMANDS: list[Callable[..., None]] = [
     samples.samples,
     export.export,
     import_.import_,
+    synth.synth,
 ]
