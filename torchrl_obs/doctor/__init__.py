@@ -1,0 +1,1 @@
+"""Say what went wrong in a run and when, and halt the runs that are lost."""

@@ -1,0 +1,161 @@
+"""What became of the reward. It decides whether an odd curve is learning or a failure."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from torchrl_obs.doctor.statistics import Curve, Level, median
+
+_GAIN_SIGMAS = 3.0
+_FALL_SIGMAS = 4.5
+_HARMFUL_DEPTH = 0.25
+_NEAR_THE_TOP = 0.8
+
+
+class Fall(NamedTuple):
+    """From the best level so far to a later one.
+
+    Attributes:
+        depth: The drop in units of :attr:`Reward.scale`.
+        lost: The share of what had been gained that was lost. It is 1 or more if nothing had.
+    """
+
+    peak: Level
+    low: Level
+    onset_step: int
+    depth: float
+    lost: float
+
+    @property
+    def sigmas(self) -> float:
+        return self.peak.sigmas_above(self.low)
+
+
+class Reward:
+    """One curve on which higher is better, in any unit.
+
+    Args:
+        spread: Its standard deviation over rollouts, where that was logged.
+    """
+
+    def __init__(self, curve: Curve, spread: Curve | None = None) -> None:
+        self.curve, self._spread = curve, spread
+
+    @cached_property
+    def scale(self) -> float:
+        """About the distance from a bad rollout's reward to a good one's."""
+        means = [level.mean for level in self.curve.stretches]
+        scale = max(map(abs, means))
+        if self._spread is not None:
+            by_spread = 2 * max(level.mean for level in self._spread.stretches)
+            # Zero is a floor only for a reward that is never negative.
+            is_floored = self.curve.values.min() >= 0
+            scale = (min(scale, by_spread) if is_floored else by_spread) or scale
+        return max(scale, 2 * self.curve.noise)
+
+    @cached_property
+    def is_constant(self) -> bool:
+        return bool(np.ptp(self.curve.values) <= 1e-6 * abs(self.curve.values[0]))
+
+    @cached_property
+    def height(self) -> float:
+        """Where it stands now, from 0 at its worst batch to 1 at its best."""
+        low, high = self.curve.values.min(), self.curve.values.max()
+        return 0.0 if self.is_constant else float((self.now.mean - low) / (high - low))
+
+    @property
+    def now(self) -> Level:
+        return self.curve.stretches[-1]
+
+    def gain(self, since: float = 0) -> tuple[Level, Level] | None:
+        """The levels around ``since`` and now, if it has risen between them beyond its noise."""
+        points, start = len(self.curve), self.curve.index(since)
+        for parts in (2, 4, 10, 40):  # A slow gain shows in halves, and a quick one in the opening.
+            size = max(1, (points - start) // parts)
+            if start + size < points:
+                before = self.curve.level(max(0, start - size), start + size)
+                after = self.curve.level(points - max(size, (points - start) // 4), points)
+                is_material = after.mean - before.mean > 0.2 * self.curve.noise
+                if is_material and after.sigmas_above(before) >= _GAIN_SIGMAS:
+                    return before, after
+        return None
+
+    @cached_property
+    def falls(self) -> list[Fall]:
+        """One for each stretch that lies below an earlier one beyond the noise."""
+        stretches, falls = self.curve.stretches, []
+        opening = min(stretches[0].mean, self.curve.level(0, 5).mean)
+        for position, low in enumerate(stretches[1:], 1):
+            # By its lower bound, so that a few lucky batches are no peak.
+            peak = max(stretches[:position], key=lambda level: level.mean - 2 * level.error)
+            if peak.sigmas_above(low) >= _FALL_SIGMAS:
+                drop = peak.mean - low.mean
+                was_fine = [s for s in stretches[:position] if s.mean > peak.mean - drop / 4]
+                onset = int(self.curve.steps[self.curve.index(was_fine[-1].last_step + 1)])
+                lost = drop / max(peak.mean - opening, 0.1 * drop)
+                falls.append(Fall(peak, low, onset, drop / self.scale, lost))
+        return falls
+
+    @property
+    def harm(self) -> Fall | None:
+        """The fall that it is still in, if that is deep and cost half of what had been gained."""
+        for fall in self.falls[-1:]:
+            if fall.low == self.now and fall.depth >= _HARMFUL_DEPTH and fall.lost >= 0.5:
+                return fall
+        return None
+
+
+class Progress:
+    """The training reward and the held-out one together. Either may be missing."""
+
+    def __init__(self, training: Reward | None, held_out: Reward | None, spread: Curve | None):
+        self.training, self.held_out, self._spread = training, held_out, spread
+        self._rewards = [reward for reward in (training, held_out) if reward is not None]
+
+    def improved(self, since: float = 0) -> bool:
+        return any(reward.gain(since) for reward in self._rewards)
+
+    def stagnant(self, since: float = 0) -> bool:
+        """Unlike ``not improved``, this takes a reward that shows it."""
+        return bool(self._rewards) and not self.improved(since)
+
+    def harm(self, since: float) -> Fall | None:
+        """A lasting fall of the reward from a level that it still had around ``since``."""
+        if self.held_out and not self.held_out.harm and self.held_out.gain(since):
+            return None  # The prompts got harder, and the model did not get worse.
+        for reward in self._rewards:
+            if (fall := reward.harm) and fall.onset_step >= since - _lead(reward.curve, since):
+                return fall
+        return None
+
+    @cached_property
+    def solved(self) -> bool:
+        """Whether nearly every rollout now earns the best reward seen."""
+        reward = self.training or self.held_out
+        if reward is None or reward.height < _NEAR_THE_TOP:
+            return False
+        if self._spread is None:
+            return True
+        spread_now = median(self._spread.since(reward.now.first_step))
+        return spread_now <= 0.7 * float(self._spread.values.max())
+
+    def describe(self, since: float) -> str:
+        """A sentence on the reward from ``since`` on."""
+        if fall := self.harm(since):
+            is_training = self.training is not None and fall is self.training.harm
+            name = "reward" if is_training else "held-out reward"
+            return f"The {name} fell from {fall.peak.mean:.3g} to {fall.low.mean:.3g}."
+        for reward in self._rewards:
+            if gain := reward.gain(since):
+                name = "reward" if reward is self.training else "held-out reward"
+                return f"The {name} rose from {gain[0].mean:.3g} to {gain[1].mean:.3g} meanwhile."
+        if self._rewards:
+            return f"The reward has not risen since, and is at {self._rewards[0].now.mean:.3g}."
+        return "No reward was logged to show what that did."
+
+
+def _lead(curve: Curve, step: float) -> float:
+    """How long before a symptom shows the reward may already have begun to fall."""
+    first, last = int(curve.steps[0]), int(curve.steps[-1])
+    return 10 * (last - first) / len(curve) + 0.2 * (step - first)

@@ -1,0 +1,104 @@
+"""The reward falls, or never rises."""
+
+from torchrl_obs.doctor.findings import Symptom
+from torchrl_obs.doctor.observations import Observations
+from torchrl_obs.doctor.progress import Fall, Reward
+from torchrl_obs.doctor.registry import signature
+from torchrl_obs.doctor.statistics import confidence
+
+_NEEDS_REWARD = "the mean reward of fresh rollouts, as `log_rollouts` does or as `reward_mean`"
+
+
+@signature(
+    needs=_NEEDS_REWARD,
+    actions=[
+        "Resume from before the fall, with a lower learning rate or a stronger KL penalty.",
+        "Check whether the prompts, the reward function or its grader changed at the onset.",
+    ],
+)
+def reward_collapse(
+    seen: Observations, *, depth: float = 0.3, critical_depth: float = 0.7, min_points: int = 20
+) -> Symptom | None:
+    """The reward lost most of what it had gained, or fell far below where it started."""
+    seen.need("reward_mean", "eval_reward")
+    for reward in filter(None, [seen.reward, seen.held_out]):
+        falls = [fall for fall in reward.falls if fall.depth >= depth and fall.lost >= 0.5]
+        if not falls:
+            continue
+        worst, latest = max(falls, key=lambda fall: fall.depth), falls[-1]
+        ongoing = latest.low == reward.now
+        # Harder prompts lower the reward too, but not to its start, and it climbs again.
+        is_lost = (
+            ongoing
+            and reward is seen.reward
+            and latest.depth >= critical_depth
+            and latest.lost >= 0.9
+            and len(reward.curve.since(latest.onset_step)) >= min_points
+            and not reward.gain(latest.low.first_step + 1)
+            and seen.progress.harm(latest.onset_step) is not None
+        )
+        fall = latest if is_lost else worst
+        return Symptom(
+            "critical" if is_lost else "warning",
+            fall.onset_step,
+            confidence(fall.sigmas, 4.5),
+            _tell_fall(reward, fall, "reward" if reward is seen.reward else "held-out reward"),
+            {
+                "signal": reward.curve.name,
+                "baseline": fall.peak.mean,
+                "level": fall.low.mean,
+                "now": reward.now.mean,
+                "sigmas": fall.sigmas,
+            },
+            None if ongoing else latest.low.last_step,
+        )
+    return None
+
+
+@signature(
+    needs=_NEEDS_REWARD,
+    actions=[
+        "Read some rollouts, and check that the better ones get the higher reward.",
+        "Raise the learning rate if the KL and the entropy have hardly moved.",
+        "Check that the weights which generate are updated.",
+    ],
+)
+def no_learning(
+    seen: Observations, *, min_points: int = 30, constant_points: int = 50
+) -> Symptom | None:
+    """The reward has never risen beyond its noise."""
+    curve = seen.need("reward_mean", "eval_reward")
+    reward = seen.reward or seen.held_out
+    if reward is None or any(r.gain() for r in (seen.reward, seen.held_out) if r):
+        return None
+    seen.need(curve.name, min_points=min_points)
+    if reward.height >= 0.8 or any(fall.lost < 2 and fall.depth >= 0.3 for fall in reward.falls):
+        return None  # There was nothing left to learn, or it learned and then collapsed.
+    first, third = int(curve.steps[0]), max(1, len(curve) // 3)
+    early, late = curve.level(0, third), curve.level(len(curve) - third, len(curve))
+    if reward.is_constant:
+        told = f"The reward has been exactly {early.mean:.3g} on all {len(curve):,} points."
+    else:
+        told = (
+            f"The reward has not risen in {curve.steps[-1] - first:,} steps: {early.mean:.3g} in "
+            f"the first third and {late.mean:.3g} in the last, with noise of {curve.noise:.2g}."
+        )
+    # A flat reward may yet take off, but one that never varies gives nothing to learn from.
+    is_lost = reward.is_constant and len(curve) >= constant_points
+    is_lost = is_lost and reward is seen.reward and seen.equal_share(first) in (None, 1.0)
+    return Symptom(
+        "critical" if is_lost else "warning",
+        first,
+        confidence(len(curve), min_points),
+        told,
+        {"signal": curve.name, "baseline": early.mean, "level": late.mean, "noise": curve.noise},
+    )
+
+
+def _tell_fall(reward: Reward, fall: Fall, name: str) -> str:
+    told = (
+        f"The {name} fell from {fall.peak.mean:.3g} (steps {fall.peak.first_step} to "
+        f"{fall.peak.last_step}) to {fall.low.mean:.3g} (steps {fall.low.first_step} to "
+        f"{fall.low.last_step}), with noise of {reward.curve.noise:.2g}."
+    )
+    return told if fall.low == reward.now else f"{told} It is now at {reward.now.mean:.3g}."
