@@ -64,7 +64,8 @@ class Loop:
         """Take a round's optimizer steps. ``buffer/*`` describes ``watched``."""
         train, buffer, progress = self.cfg.train, self.state.buffer, self.state.progress
         buffer.extend(rollouts)
-        for _ in range(train.epochs * math.ceil(len(buffer) / train.batch_size)):
+        batches = train.epochs * math.ceil(len(buffer) / train.batch_size)
+        for number in range(1, batches + 1):
             batch = buffer.sample(min(train.batch_size, len(buffer)))
             progress.rollouts_read += len(batch)
             self.update(batch, obs)
@@ -73,6 +74,7 @@ class Loop:
                 replay_buffer=watched,
                 policy_version=progress.policy_version,
                 data_read_count=progress.rollouts_read,
+                rates=number == batches,  # Only a whole round holds its share of generation.
             )
             progress.policy_version += 1
         buffer.empty(empty_write_count=False)

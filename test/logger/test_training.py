@@ -161,6 +161,19 @@ def test_rates_start_at_the_resumed_step_and_cover_one_interval(clock):
         assert metrics["throughput/tokens_per_second"] == 50 / seconds
 
 
+def test_rates_may_cover_several_batches(clock):
+    obs, batch = PostTrainingLogger(start_time=clock.now), ragged([Turn(length=25)])
+    for first in (1, 3):
+        clock.now += 9
+        assert not any(
+            "throughput" in k for k in obs.log_collection_step(batch, step=first, rates=False)
+        )
+        clock.now += 1
+        metrics = obs.log_collection_step(batch, step=first + 1)
+        assert metrics["throughput/gradient_steps_per_second"] == 0.2
+        assert metrics["throughput/tokens_per_second"] == 5
+
+
 def test_without_a_start_time_the_first_call_has_no_rate(clock):
     obs = PostTrainingLogger(strict=True)
     assert obs.log_collection_step(None, step=10) == {}

@@ -148,6 +148,7 @@ class LoggingCalls(ABC):
         policy_version: int | None = None,
         data_read_count: int | None = None,
         step: int | None = None,
+        rates: bool = True,
     ) -> Metrics:
         """Log ``batch/*``, ``buffer/*``, ``inference/policy_version`` and ``throughput/*``.
 
@@ -159,6 +160,8 @@ class LoggingCalls(ABC):
             policy_version: The current version, in place of the collector's.
             data_read_count: How many rows the trainer has read so far.
             step: The x value.
+            rates: With ``False`` there is no ``throughput/*``, and the next call's covers this
+                batch too. Where one generation feeds several batches, take rates at the last.
 
         Examples:
             >>> from torchrl_obs import PostTrainingLogger
@@ -175,10 +178,13 @@ class LoggingCalls(ABC):
             with self._guard("buffer/*", cure):
                 reading = self._settings.reading
                 buffer = read_buffer(replay_buffer, reading, self._guard, self._reads)
-        with self._guard("throughput/*", "Check the step."):
-            until = self._steps.latest if step is None else step
-            interval = self._stopwatch.lap(until, self._accumulation)
         table, counts = tabulation.table() if tabulation else None, counters.read().values
+        if rates:
+            with self._guard("throughput/*", "Check the step."):
+                until = self._steps.latest if step is None else step
+                interval = self._stopwatch.lap(until, self._accumulation)
+        elif table and table.tokens:
+            self._stopwatch.tokens += table.tokens
         report = CollectionReport(
             table=table,
             policy_version=counts.get(_VERSION),

@@ -171,5 +171,7 @@ def _collection(reports: Sequence[CollectionReport], table: RolloutTable | None)
         metrics["inference/policy_version"] = versions[0]
     if interval := reports[0].interval:
         tokens = None if table is None else table.tokens
+        if tokens is not None:
+            tokens += sum(r.interval.earlier_tokens for r in reports if r.interval)
         metrics |= throughput(interval, tokens, metrics.get("buffer/write_count"))
     return metrics

@@ -38,28 +38,36 @@ class GradNormSchedule:
 
 
 class Interval(msgspec.Struct):
-    """The time since the previous call, and the steps by kind: in all, and in that time."""
+    """The time since the previous rates.
+
+    Attributes:
+        steps: By kind, all so far.
+        new_steps: Those in this time.
+        earlier_tokens: Of the batches in this time before the last.
+    """
 
     seconds: float
     steps: dict[str, int]
     new_steps: dict[str, int]
+    earlier_tokens: float
 
 
 class Stopwatch:
     def __init__(self, start_time: float | None, start_step: int) -> None:
         self._time = start_time
         self._step = start_step
+        self.tokens = 0.0
 
     def lap(self, step: int, accumulation: int | None) -> Interval:
-        since, earlier = self._time, self._step
-        self._time, self._step = time.time(), step
+        since, earlier, tokens = self._time, self._step, self.tokens
+        self._time, self._step, self.tokens = time.time(), step, 0.0
         elapsed = 0.0 if since is None else self._time - since
         if since and elapsed > _TEN_YEARS_S:
             raise MetricError("start_time is from another clock. Pass time.time().")
         sizes = {"gradient_steps": 1} | ({"optim_steps": accumulation} if accumulation else {})
         steps = {name: step // size for name, size in sizes.items()}
         new_steps = {name: steps[name] - earlier // size for name, size in sizes.items()}
-        return Interval(elapsed, steps, new_steps if step >= earlier else {})
+        return Interval(elapsed, steps, new_steps if step >= earlier else {}, tokens)
 
 
 def throughput(interval: Interval, tokens: float | None, write_count: float | None) -> Metrics:
