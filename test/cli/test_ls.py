@@ -32,6 +32,14 @@ def test_a_running_run_shows_its_latest_step(cli, tmp_path):
     assert (run["name"], run["status"], run["step"], run["reward"]) == ("live", "running", 3, "NaN")
 
 
+@pytest.mark.parametrize("name", ["train/reward", "Mean Reward", "ray/tune/episode_reward_mean"])
+def test_the_reward_is_the_one_that_show_takes(cli, tmp_path, name):
+    with Recorder(tmp_path) as rec:
+        rec.log_step(1, **{"eval/reward": 9, name: 2, "rollout/rewards": 0})
+    assert cli("ls", tmp_path, "--json").json()[0]["reward"] == 2
+    assert cli("show", tmp_path, "--json").json()["reward"] == 2
+
+
 def test_an_unreadable_run_is_listed_with_the_cause(cli, run_dir):
     newer = shutil.copytree(run_dir, run_dir.with_name("newer"))
     (newer / "recording" / "format.json").write_text('{"format_version": 99}')

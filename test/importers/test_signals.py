@@ -38,6 +38,16 @@ def recorded(run_dir, *attempts):
         ("evaluation/episode_reward_mean", ["eval_reward"]),
         ("rewards/format/mean", ["reward/format"]),
         ("rewards/score", ["reward/score"]),
+        ("train/rewards/unit_test/mean", ["reward/unit_test"]),
+        ("reward/total", ["reward_mean"]),
+        ("train/timing/generation", ["generation_time"]),
+        ("train/timing/broadcast", ["weight_sync_time"]),
+        ("timing/train/prepare_for_generation/transfer_and_update_weights", ["weight_sync_time"]),
+        ("eval_math_pass1", ["eval_reward"]),
+        *(
+            (f"{split}/reward", ["eval_reward"])
+            for split in ["evals", "evaluator", "validate", "testing", "held_out", "holdout", "dev"]
+        ),
         *(
             (name, [])
             for name in [
@@ -58,6 +68,12 @@ def recorded(run_dir, *attempts):
                 "timing_s/reward",
                 "timing_per_token_ms/adv",
                 "logprobs_diff",
+                "max/reward",
+                "baseline/reward",
+                "mismatch/kl",
+                "ppo/kl",
+                "router/entropy",
+                "eval_rewards/unit_test/mean",
             ]
         ),
     ],
@@ -78,6 +94,8 @@ def test_a_name_has_only_its_own_meaning(name, signals):
         ({"training/grad_norm": 0, "training/kl_approx_to_inference": 1}, {"kl_to_old": 1}),
         ({"training/grad_norm": 0}, {"grad_norm": 0}),
         ({"critic/rewards/mean": 1, "critic/score/mean": 2}, {"reward_mean": 2}),
+        ({"loss": 1, "policy_loss": 2}, {"loss": 2}),
+        ({"eval/aime": 1, "eval/aime-truncated_ratio": 2, "eval/a": 3}, {"eval_reward": 1}),
     ],
 )
 def test_units_signs_and_placeholders(tmp_path, metrics, signals):

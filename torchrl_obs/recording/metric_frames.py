@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from torchrl_obs.recording.frames import frame
 from torchrl_obs.recording.state import ROW_START
-from torchrl_obs.signals import SPELLINGS
+from torchrl_obs.signals import is_training_reward
 
 # The series that holds the wall time of each record.
 WALL_TIME = "_wall_time"
@@ -37,7 +37,7 @@ class RowLayout:
         self.id = _layout_id(encoded)
         self.declaration = frame(_NAMES_FOLLOW + encoded)
         self.pack = struct.Struct(f"{ROW_START.format}{len(names)}d").pack
-        self.rewards = [name for name in names if name in SPELLINGS["reward_mean"]]
+        self.rewards = list(filter(is_training_reward, names))
 
 
 class MetricDecoder:

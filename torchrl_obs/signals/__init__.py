@@ -8,18 +8,32 @@ from functools import lru_cache
 
 from torchrl_obs.signals.table import LOOKALIKES, REWARD_COMPONENTS, SPELLINGS, WORDS, Spelling
 
-__all__ = ["COMPONENT_PREFIX", "SPELLINGS", "Spelling", "candidates", "is_evaluation"]
+__all__ = [
+    "COMPONENT_PREFIX",
+    "SPELLINGS",
+    "Spelling",
+    "candidates",
+    "is_evaluation",
+    "is_training_reward",
+]
 
 COMPONENT_PREFIX = "reward/"
 
 _PREFIX = re.compile(r"^(train/|ray/tune/)")
 _LEARNER = re.compile(r"^(info/learner|learners)/(?!__all_modules__)[^/]+/(learner_stats/)?")
 _WORD = re.compile(r"[a-z]+|[0-9]+")
-_EVALUATION = {"eval", "evaluation", "val", "valid", "validation", "test"}
+_EVALUATION = re.compile(
+    r"(?<![a-z])(eval(s|uat[a-z]+)?|val(id(at[a-z]+)?)?|test(ing)?|(held|hold)[ _-]?out)(?![a-z])"
+    r"|(?<![^/])(dev|benchmarks?)(?![^/])"
+)
+# TRL names these after the user's functions, such as unit_test or valid_json.
+_REWARD_FUNCTION = re.compile(r"(train/)?rewards/[^/]+/(mean|std)")
 _FILLERS = {"mean", "avg", "average", "train", "training"}
 # Under these, a name is about something other than the policy and its whole reward.
 _OTHER_SUBJECTS = {"critic", "value", "vf", "ref", "reward", "rewards", "rm", "sft", "components"}
 _OTHER_SUBJECTS |= {"time", "timing", "timers", "profiling", "system", "config", "best", "final"}
+_OTHER_SUBJECTS |= {"duration", "latency", "min", "max", "std", "baseline", "mismatch"}
+_OTHER_SUBJECTS |= {"reference", "teacher", "moe", "router"}
 
 
 def candidates(names: Iterable[str]) -> Mapping[str, list[Spelling]]:
@@ -34,14 +48,26 @@ def candidates(names: Iterable[str]) -> Mapping[str, list[Spelling]]:
 
 def is_evaluation(name: str) -> bool:
     """Whether a word of this name says that it is about held-out data."""
-    return not _EVALUATION.isdisjoint(_WORD.findall(name.lower()))
+    name = name.lower()
+    return bool(_EVALUATION.search(name)) and not _REWARD_FUNCTION.fullmatch(name)
+
+
+@lru_cache(maxsize=1 << 14)
+def is_training_reward(name: str) -> bool:
+    """Whether a metric may stand for ``reward_mean``. It is quick enough for a training loop."""
+    key = _key(name)
+    return key in SPELLINGS["reward_mean"] or ("reward_mean", key) in _by_words({key})
+
+
+def _key(name: str) -> str:
+    return _LEARNER.sub("learner/", _PREFIX.sub("", name.strip().lower()))
 
 
 @lru_cache(maxsize=64)
 def _candidates(names: frozenset[str]) -> dict[str, list[Spelling]]:
     logged_as = defaultdict(list)
     for name in sorted(names):
-        logged_as[_LEARNER.sub("learner/", _PREFIX.sub("", name.strip().lower()))].append(name)
+        logged_as[_key(name)].append(name)
     unknown = logged_as.keys() - LOOKALIKES
     found: dict[str, list[Spelling]] = {signal: [] for signal in SPELLINGS}
     taken = set()
@@ -63,7 +89,7 @@ def _spelled(keys: Mapping[str, object]) -> Iterator[tuple[str, Spelling, str]]:
             if "*" in spelling.name:
                 fitting = matching(keys, spelling.name)
                 fitting = [k for k in fitting if is_evaluation(k) == (signal == "eval_reward")]
-                yield from ((signal, spelling, key) for key in fitting)
+                yield from ((signal, spelling, k) for k in fitting if k + spelling.beside in keys)
             elif spelling.name in keys:
                 yield signal, spelling, spelling.name
 
@@ -73,7 +99,7 @@ def _by_words(keys: set[str]) -> Iterator[tuple[str, str]]:
     for key in sorted(keys, key=lambda key: (key.count("/"), key)):
         *folders, last = re.sub(r"/(mean|avg|std)$", r"_\1", key).split("/")
         if _OTHER_SUBJECTS.isdisjoint(_WORD.findall(" ".join(folders))):
-            words = [w for w in _WORD.findall(last) if w not in _FILLERS and w not in _EVALUATION]
+            words = [w for w in _WORD.findall(_EVALUATION.sub("", last)) if w not in _FILLERS]
             having[" ".join(words), is_evaluation(key)].append(key)
     for signal, phrases in WORDS.items():
         for phrase in phrases:
@@ -83,5 +109,5 @@ def _by_words(keys: set[str]) -> Iterator[tuple[str, str]]:
 def _components(keys: set[str]) -> Iterator[tuple[str, str]]:
     for pattern in REWARD_COMPONENTS:
         for match in filter(None, map(re.compile(pattern).fullmatch, sorted(keys))):
-            if match[1] not in ("mean", "avg", "std", "min", "max") and not is_evaluation(match[1]):
+            if match[1] not in ("mean", "avg", "std", "min", "max") and not is_evaluation(match[0]):
                 yield COMPONENT_PREFIX + match[1], match[0]

@@ -15,6 +15,7 @@ class Spelling(NamedTuple):
         given: It counts only in a run that has one of these names.
         unless: It does not count in a run that has one of these.
         zero_is_missing: Its trainer logs 0 where it has no value.
+        beside: It counts only where the run also has its name with this ending.
     """
 
     name: str
@@ -22,6 +23,7 @@ class Spelling(NamedTuple):
     given: tuple[str, ...] = ()
     unless: tuple[str, ...] = ()
     zero_is_missing: bool = False
+    beside: str = ""
 
 
 _TRL_ASYNC = ("sample/staleness_mean", "queue_wait_time_s")
@@ -39,7 +41,7 @@ SPELLINGS: dict[str, tuple[str | Spelling, ...]] = {
         "ppo/mean_scores", "objective/rlhf_reward", "collector/rewards/mean",
         "env_runners/episode_return_mean", "episode_reward_mean", "env_runners/episode_reward_mean",
         "sampler_results/episode_reward_mean", "batch/reward_mean", "reward from batch",
-        "buffer/reward_mean", "reward from buffer",
+        "buffer/reward_mean", "reward from buffer", "reward/total",
     ),
     "reward_std": (
         "rollout/reward_std", "reward_std", "total_reward/stddev", "env/reward_std",
@@ -50,7 +52,9 @@ SPELLINGS: dict[str, tuple[str | Spelling, ...]] = {
     ),
     "eval_reward": (
         "eval_reward", "eval/reward", "eval/reward_mean", "val-core/*/reward/mean@*",
-        "val-core/*/acc/mean@*", "val/test_score/*", "eval/*_pass1", "validation/accuracy",
+        "val-core/*/acc/mean@*", "val/test_score/*", "eval/*_pass1", "eval_*_pass1",
+        Spelling("eval/*", beside="-truncated_ratio"),  # slime names it after the data set.
+        Spelling("eval/*", beside="/response_len/mean"), "validation/accuracy",
         "evaluation/env_runners/episode_return_mean", "evaluation/episode_reward_mean",
     ),
     "kl": (
@@ -84,7 +88,7 @@ SPELLINGS: dict[str, tuple[str | Spelling, ...]] = {
     "loss": (
         "training/loss_objective", "training/loss_sft", "loss_sft, from loss", "training/loss",
         "actor/pg_loss", "pg_loss", "loss/policy_avg", "ppo/loss/policy", "learner/policy_loss",
-        "loss", "policy_loss",
+        "policy_loss", "loss",
         Spelling("train_loss", unless=("train_runtime",)),  # There, the mean of the whole run.
     ),
     "lr": (
@@ -154,12 +158,15 @@ SPELLINGS: dict[str, tuple[str | Spelling, ...]] = {
         "time/ppo/total", "time_this_iter_s",
     ),
     "generation_time": (
-        "time/generate_s", "generation_time_s", "timing_s/gen", "timing/gen", "perf/rollout_time",
-        "timing/train/generation", Spelling("timers/sample_time_ms", scale=1e-3),
+        "time/generate_s", "generation_time_s", "timing_s/gen", "timing/generation",
+        "timing/gen", "perf/rollout_time", "timing/train/generation",
+        Spelling("timers/sample_time_ms", scale=1e-3),
     ),
     "weight_sync_time": (
         "weight_sync/latency_s", "time/weight_sync_s", "timing_s/update_weights",
-        "perf/update_weights_time", Spelling("timers/synch_weights_time_ms", scale=1e-3),
+        "timing/broadcast", "perf/update_weights_time",
+        "timing/train/prepare_for_generation/transfer_and_update_weights",
+        Spelling("timers/synch_weights_time_ms", scale=1e-3),
     ),
     "tokens_per_second": ("throughput/tokens_per_second", "perf/throughput"),
     "steps_per_second": (
@@ -177,7 +184,7 @@ WORDS: dict[str, tuple[str, ...]] = {
     "reward_std": ("reward std", "rewards std", "std reward"),
     "eval_reward": (
         "reward", "rewards", "total reward", "scalar reward", "episode reward", "episode return",
-        "accuracy", "acc", "success rate", "pass 1",
+        "score", "accuracy", "acc", "success rate", "pass 1",
     ),
     "kl": ("kl to ref", "kl ref", "ref kl", "kl", "kl div", "kl divergence"),
     "kl_to_old": ("kl to old", "approx kl", "approxkl", "kl approx", "ppo kl"),
@@ -205,6 +212,7 @@ LOOKALIKES = (
     "objective/entropy",  # A sum over the sequence, padding included.
     "rollout/rewards",  # Centred within each group.
     "collector/response_length/mean",  # In characters.
+    "ppo/kl",  # To the old policy in some scripts, and to the reference in others.
 )
 # fmt: on
 
