@@ -6,7 +6,9 @@ import pytest
 
 from torchrl_obs import Recorder, Run
 from torchrl_obs.cli.views.cells import sparkline
+from torchrl_obs.recording.layout import Guest
 from torchrl_obs.recording.metric_frames import Series
+from torchrl_obs.recording.state import this_process
 from torchrl_obs.run.trend import bucket_starts, trend
 
 
@@ -69,6 +71,20 @@ def test_phases_nest_and_parallel_processes_are_not_added_up(cli, run_dir):
     assert forward["share"] == pytest.approx(forward["total_s"] / train["total_s"])
 
 
+def test_a_named_process_has_a_hundred_percent_of_its_own(cli, tmp_path):
+    with Recorder(tmp_path) as rec:
+        for guest in (Guest(0, "collector", this_process()), Guest(1, None, this_process())):
+            with rec.for_guest(guest) as other, other.phase("generate", 1):
+                pass
+        with rec.phase("generate", 1):
+            pass
+    for options in ([], ["--step", 1]):
+        phases = cli("show", tmp_path, "--json", *options).json()["phases"]
+        shares = [(phase["process"], phase["calls"], phase["share"]) for phase in phases]
+        assert shares == [(None, 2, 1), ("collector", 1, 1)]
+        assert "Time by phase in collector" in cli("show", tmp_path, *options).out
+
+
 def test_a_phase_inside_one_that_has_not_ended_is_shown(cli, tmp_path):
     with Recorder(tmp_path) as rec, rec.phase("run"):
         with rec.phase("generate", 1):
@@ -105,7 +121,7 @@ def test_damage_is_reported_by_every_command(cli, tmp_path):
 
 def test_a_step_has_its_own_records(cli, run_dir):
     step = cli("show", run_dir, "--step", 10, "--json").json()
-    assert step["signals"] == {"reward_mean": 10 / 7, "grad_norm": -1.5}
+    assert step["signals"] == {"reward_mean": 10 / 7, "eval_reward": 10, "grad_norm": -1.5}
     assert step["metrics"]["eval_score"] == 10
     assert [(p["name"], p["calls"]) for p in step["phases"]] == [("train", 1), ("forward", 1)]
     assert [event["message"] for event in step["events"]] == ["ckpt-10"]

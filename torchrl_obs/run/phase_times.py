@@ -16,10 +16,22 @@ class _Phase(NamedTuple):
 def phase_times(parts: Iterable[Part]) -> list[dict[str, Any]]:
     """A row per phase, the longest first, each followed by the phases inside it.
 
-    Processes run side by side, so ``total_s`` is that of the busiest one in each attempt.
-    ``share`` is its part of the time in the outermost phases. ``calls`` and ``mean_s`` cover all
-    processes. ``length_only`` marks a phase of a log that does not say when it started.
+    The ranks come first, as one ``process`` that is ``None``, and then each named process. Ranks
+    run side by side, so ``total_s`` is that of the busiest one in each attempt. ``share`` is its
+    part of the time in its process's outermost phases. ``calls`` and ``mean_s`` cover all ranks.
+    ``length_only`` marks a phase of a log that does not say when it started.
     """
+    named: dict[str, list[Part]] = {}
+    for part in parts:
+        process = str(part.origin["process"])
+        is_rank = process == f"rank {part.origin['rank']}"
+        named.setdefault("" if is_rank else process, []).append(part)
+    return [
+        {"process": name or None, **row} for name in sorted(named) for row in _times(named[name])
+    ]
+
+
+def _times(parts: list[Part]) -> list[dict[str, Any]]:
     calls: Counter[_Phase] = Counter()
     without_start = set()
     by_process: dict[_Phase, dict[Any, dict[Any, float]]] = {}

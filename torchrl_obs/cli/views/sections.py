@@ -1,6 +1,7 @@
 """The sections that the view of a run and the view of a step share."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torchrl_obs.cli.screen import Screen, Styled
@@ -11,9 +12,14 @@ _MESSAGE_CHARACTERS = 300
 
 
 def print_phases(screen: Screen, phases: list[dict[str, Any]]) -> None:
-    if not phases:
-        return
-    screen.heading("Time by phase")
+    for process, its_phases in itertools.groupby(phases, key=lambda phase: phase["process"]):
+        screen.heading("Time by phase" if process is None else f"Time by phase in {process}")
+        _print_times(screen, its_phases)
+    if any(phase["length_only"] for phase in phases):
+        screen.note("The log gives the lengths of its phases only, not when they ran.")
+
+
+def _print_times(screen: Screen, phases: Iterable[dict[str, Any]]) -> None:
     rows = [
         [
             phase["name"] if phase["parent"] is None else f"{phase['parent']} > {phase['name']}",
@@ -25,8 +31,6 @@ def print_phases(screen: Screen, phases: list[dict[str, Any]]) -> None:
         for phase in phases
     ]
     screen.table(["~phase", ">total", ">share", ">calls", ">mean"], rows)
-    if any(phase["length_only"] for phase in phases):
-        screen.note("The log gives the lengths of its phases only, not when they ran.")
 
 
 def print_events(screen: Screen, events: list[dict[str, Any]], total: int, full: bool) -> None:
