@@ -218,6 +218,20 @@ def prompts_padded_by_each_rank(job):
         obs.log_rollouts(padded(turns).exclude("group_id"))
 
 
+def halting(job):
+    """The gradient norm turns NaN. Ranks run at different speeds between optimizer steps."""
+    with job.logger(halt=True) as obs:
+        for step in range(1, 1000):
+            time.sleep(0.002 * (job.rank == step % 2))
+            norm = 1.0 if step < 60 else float("nan")
+            obs.log_training_step(0.5, step, grad_norm=norm, gradient_accumulation_steps=3)
+            if step % 3 == 0:
+                distributed.all_reduce(torch.ones(1))
+            if obs.should_halt:
+                return step, str(obs.halted_by)
+    return None
+
+
 SCENARIOS = {
     2: [
         whole_batch,
@@ -230,10 +244,11 @@ SCENARIOS = {
         long_texts,
         one_rank_crashes,
         dtensors,
+        halting,
         prompts_padded_by_each_rank,
         only_rank_0_has_a_logger,  # Last, as ranks pair their loggers by counting them.
     ],
-    3: [whole_batch, only_rank_0_logs, one_rank_fails, dtensors, a_rank_outside_the_group],
+    3: [whole_batch, only_rank_0_logs, one_rank_fails, dtensors, halting, a_rank_outside_the_group],
     4: [tensor_parallel],
 }
 

@@ -217,6 +217,17 @@ def test_a_group_is_found_by_its_prompt_under_any_padding(job):
     assert metrics["rollout/group_reward_std_mean"] == pytest.approx(0.5**0.5)
 
 
+@pytest.mark.parametrize("world", [2, 3])
+def test_all_ranks_halt_at_one_step(job, world):
+    first, *others = job(world, "halting")
+    step, finding = first.result
+    assert (60 < step < 150, step % 3, finding.split()[0]) == (True, 0, "grad_pathology")
+    assert all((rank.result, rank.warnings) == (first.result, []) for rank in others)
+    run = Run(first.run_dir)
+    assert run.events(["kind"]).to_pylist() == [{"step": step, "kind": "auto_halt"}]
+    assert run.status == "halted"
+
+
 def test_a_process_group_must_be_one():
     with pytest.raises(TypeError, match="process_group must be"):
         PostTrainingLogger(process_group=[0, 1])

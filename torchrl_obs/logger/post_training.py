@@ -7,6 +7,10 @@ from typing import Any, Self, get_args
 
 from torchrl_obs.arguments import one_of, optional, real_number, whole_number
 from torchrl_obs.config import plain_config
+from torchrl_obs.doctor.config import ConfigSource
+from torchrl_obs.doctor.findings import Finding
+from torchrl_obs.doctor.halt import HaltPolicy
+from torchrl_obs.doctor.supervisor import HALT_EVENT, Supervisor
 from torchrl_obs.guard import Guard
 from torchrl_obs.logger.batch.keys import Reduction
 from torchrl_obs.logger.batch.turns import Reading
@@ -16,7 +20,7 @@ from torchrl_obs.logger.publisher import Publisher
 from torchrl_obs.logger.remote.actors import Actors
 from torchrl_obs.logger.remote.handle import Handle
 from torchrl_obs.logger.remote.ranks import Ranks, group_members, is_distributed, own_rank
-from torchrl_obs.logger.reports import Report
+from torchrl_obs.logger.reports import Report, TrainingReport
 from torchrl_obs.logger.settings import Settings
 from torchrl_obs.logger.steps import Steps
 from torchrl_obs.logger.tensors import Metrics
@@ -63,6 +67,9 @@ class PostTrainingLogger(LoggingCalls):
         merge_ranks: With ``False``, each rank logs its own numbers to its own backends.
         merge_timeout_s: How long metrics are held back for a rank that is alive and late.
         legacy_keys: ``"grpo"`` or ``"ei"``, to also log the names of TorchRL's own recipes.
+        halt: ``True`` or a :class:`HaltPolicy`, to have :attr:`should_halt` set once the run is
+            lost. Critical findings are printed in any case.
+        doctor_config: Thresholds of the doctor's live checks, as for :func:`diagnose`.
         strict: Raise on a failure, instead of warning.
 
     Examples:
@@ -94,6 +101,8 @@ class PostTrainingLogger(LoggingCalls):
         merge_ranks: bool = True,
         merge_timeout_s: float = 600.0,
         legacy_keys: LegacyKeys | None = None,
+        halt: bool | HaltPolicy = False,
+        doctor_config: ConfigSource = None,
         strict: bool = False,
     ) -> None:
         count = functools.partial(whole_number, minimum=1)
@@ -126,11 +135,14 @@ class PostTrainingLogger(LoggingCalls):
             max_texts_per_step=max_texts_per_step,
             strict=strict,
         )
+        self._doctor = Supervisor(halt, doctor_config, guard)
+        self._halted_by: Finding | None = None
         self._publisher = Publisher(
             logger,
             None if run_dir is None else open_recorder,
             settings,
             guard,
+            self._doctor,
             config=values,
             start_step=0 if join else int(steps.latest),
         )
@@ -157,6 +169,18 @@ class PostTrainingLogger(LoggingCalls):
         self._join_ranks()
         if self._publisher.backends.has_queues:
             self._end_at_exit()
+
+    @property
+    def halted_by(self) -> Finding | None:
+        """The finding that met the ``halt`` policy. All ranks get it at the same training step."""
+        if not self._ranks:  # It may have come from a handle's metrics.
+            self._halt(self._doctor.halted_by)
+        return self._halted_by
+
+    @property
+    def should_halt(self) -> bool:
+        """Whether the loop should save a checkpoint and stop. The logger itself stops nothing."""
+        return self.halted_by is not None
 
     def handle(self, name: str = "actor") -> Handle:
         """A picklable object through which a Ray actor or task logs to this run.
@@ -198,11 +222,24 @@ class PostTrainingLogger(LoggingCalls):
         if self._will_merge:  # A process group may be made after the logger.
             self._join_ranks()
         if self._ranks and self._ranks.is_open():
-            return self._ranks.submit(report, step, when)
+            metrics = self._ranks.submit(report, step, when)
+            if self._doctor.may_halt and isinstance(report, TrainingReport):
+                optim_step = self._steps.latest // (self._accumulation or 1)
+                self._halt(self._ranks.halt.reached(optim_step, self._doctor.halted_by))
+            return metrics
         if not self._publisher.is_open:  # A rank's forked child, or a call after close().
             with self._guard("to run_dir"):
                 self._publisher.open(own_rank())
-        return self._publisher.publish(report, self._steps.at(when) if step is None else step)
+        metrics = self._publisher.publish(report, self._steps.at(when) if step is None else step)
+        self._halt(self._doctor.halted_by)
+        return metrics
+
+    def _halt(self, finding: Finding | None) -> None:
+        if finding and not self._halted_by:
+            self._halted_by = finding
+            self.log_event(HALT_EVENT, message=str(finding))
+            if not self._ranks or own_rank() == 0:
+                self._guard.tell(f"Halting at step {self._steps.latest}, for {finding.signature}.")
 
     def _join_ranks(self) -> None:
         if self._will_merge and is_distributed():
@@ -215,6 +252,8 @@ class PostTrainingLogger(LoggingCalls):
         self._exit_hook = self._exit_hook or at_exit(self._end, _BEFORE_THE_BACKENDS_END)
 
     def _end(self, ending: Ending, error: str | None) -> None:
+        if ending == "finished" and self._halted_by:
+            ending, error = "halted", str(self._halted_by)
         try:
             if self._actors:
                 self._actors.close()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from torchrl_obs.arguments import ImpliedStep
+from torchrl_obs.doctor.supervisor import Supervisor
 from torchrl_obs.guard import Guard
 from torchrl_obs.logger.backends import Backends
 from torchrl_obs.logger.batch_views import BatchViews
@@ -40,6 +41,7 @@ class Publisher:
         open_recorder: Starts the recording in ``run_dir`` for a ``rank``, if there is to be one.
         settings: The logger's.
         guard: Reports an output that fails.
+        doctor: Sees every metric.
         config: For the backends.
         start_step: From which the backends replace what they hold, or 0.
     """
@@ -50,6 +52,7 @@ class Publisher:
         open_recorder: Callable[..., Recorder] | None,
         settings: Settings,
         guard: Guard,
+        doctor: Supervisor,
         *,
         config: dict[str, Any],
         start_step: int,
@@ -61,7 +64,7 @@ class Publisher:
         self._recorders = Recorders([one for one in loggers if isinstance(one, Recorder)])
         self.has_outputs = bool(loggers or open_recorder)
         self.is_open = False
-        self._settings, self._guard = settings, guard
+        self._settings, self._guard, self._doctor = settings, guard, doctor
         self._open_recorder, self._config, self._start_step = open_recorder, config, start_step
         self._recorder: Recorder | None = None
         self._views = BatchViews(self.backends, guard, settings.shown_rollouts)
@@ -83,10 +86,9 @@ class Publisher:
     def publish(self, report: Report, step: int, sender: Sender | None = None) -> Metrics:
         """Publish a report that is merged with no other."""
         summary = summarize([report], self._settings, self._guard)
-        if self.has_outputs:
-            with self._lock:
-                self.record_moment(report, step, sender)
-                self.publish_summary(summary, [(sender, report)], step)
+        with self._lock:
+            self.record_moment(report, step, sender)
+            self.publish_summary(summary, [(sender, report)], step)
         return summary.metrics
 
     def record_moment(self, report: Report, step: int, sender: Sender | None) -> None:
@@ -119,6 +121,7 @@ class Publisher:
                 is_aside = sender and sender.guest.name and not isinstance(first, TrainingReport)
                 for recorder in self._recorders.own:
                     recorder.log_metrics(summary.metrics, ImpliedStep(step) if is_aside else step)
+            self._doctor.observe(step, summary.metrics)
 
     def record_rollouts(self, summary: Summary, parts: Sequence[Part], step: int) -> None:
         sources = [

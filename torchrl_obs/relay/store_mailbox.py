@@ -61,10 +61,16 @@ class StoreMailbox:
 
     def claim(self, rank: int) -> bool:
         """Become the reader, unless another rank is."""
-        return bool(self._store.compare_set(_READER, "", str(rank)) == b"%d" % rank)
+        return self.notice(_READER, str(rank)) == b"%d" % rank
 
     def is_claimed(self) -> bool:
-        return bool(self._store.check([_READER]))
+        return self.notice(_READER) is not None
+
+    def notice(self, name: str, proposal: str | None = None) -> bytes | None:
+        """The first text that any rank has proposed under this name."""
+        if proposal:
+            return bytes(self._store.compare_set(name, "", proposal))
+        return self._store.get(name) if self._store.check([name]) else None
 
     def close(self) -> None:
         """Refuse further posts, so that their senders know them to be lost."""

@@ -15,6 +15,7 @@ from torchrl_obs.guard import DeferredGuard, Guard
 from torchrl_obs.logger.publisher import Publisher
 from torchrl_obs.logger.remote import matching
 from torchrl_obs.logger.remote.courier import Courier
+from torchrl_obs.logger.remote.halting import HaltAgreement
 from torchrl_obs.logger.remote.inbox import Inbox
 from torchrl_obs.logger.remote.letters import NO_GROUP, Letter, Sender, fix_texts
 from torchrl_obs.logger.remote.merger import Merger
@@ -106,6 +107,7 @@ class Ranks:
 
         self._is_reader = self._rank == 0
         mailbox = _mailbox(purpose)
+        self.halt = HaltAgreement(mailbox, guard)
         self._courier = None
         if not (self._is_reader and publisher.has_outputs):
             self._courier = Courier(self._sender, mailbox.post, "rank 0", guard)
@@ -153,7 +155,7 @@ class Ranks:
     def close(self, ending: Ending, error: str | None) -> None:
         if not self.is_open():
             return
-        wait_s = WAIT_S if ending == "finished" else _WAIT_AFTER_FAILURE_S
+        wait_s = WAIT_S if ending in ("finished", "halted") else _WAIT_AFTER_FAILURE_S
         if self._courier:
             self._courier.close(ending, error)
         with self._looked:
