@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from torchrl_obs.doctor.checks import run_checks
 from torchrl_obs.doctor.config import ConfigSource, load_config
+from torchrl_obs.doctor.context import with_context
 from torchrl_obs.doctor.findings import Finding, Report
 from torchrl_obs.doctor.halt import HaltPolicy
 from torchrl_obs.doctor.live import LiveChecker
@@ -33,7 +34,7 @@ def examine(run: RunSource, config: ConfigSource = None) -> Report:
     """The findings of :func:`diagnose`, with the checks that passed or lacked their data."""
     config, run = load_config(config), _opened(run)
     seen = Observations(dict(each_column(run.signals())), run)
-    return run_checks(seen, signatures().values(), config)
+    return with_context(run_checks(seen, signatures().values(), config), run)
 
 
 def replay(

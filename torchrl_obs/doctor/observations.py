@@ -5,8 +5,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 
 from torchrl_obs.doctor.progress import Progress, Reward
+from torchrl_obs.doctor.rollouts import read_excerpt
 from torchrl_obs.doctor.spells import MIN_POINTS
 from torchrl_obs.doctor.statistics import Curve
 from torchrl_obs.recording.metric_frames import Series
@@ -98,6 +100,11 @@ class Observations:
             return shares.with_values(np.clip(shares.values, 0, 1))
         spread = self.get("group_reward_std", "reward_std", "advantage_std", "advantage_max")
         return spread and spread.with_values(spread.values <= 1e-6 * spread.values.max())
+
+    @cached_property
+    def excerpt(self) -> pa.Table:
+        """Some rollouts from each of a bounded number of steps, spread over the run."""
+        return read_excerpt(self.run)
 
     def equal_share(self, since: int) -> float | None:
         """The mean of :attr:`equal_groups` from a step on."""

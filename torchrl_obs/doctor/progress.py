@@ -9,7 +9,7 @@ from torchrl_obs.doctor.statistics import Curve, Level, median
 
 _GAIN_SIGMAS = 3.0
 _FALL_SIGMAS = 4.5
-_HARMFUL_DEPTH = 0.25
+_HARMFUL_DEPTH = 0.35
 _NEAR_THE_TOP = 0.8
 
 
@@ -68,15 +68,20 @@ class Reward:
     def now(self) -> Level:
         return self.curve.stretches[-1]
 
-    def gain(self, since: float = 0) -> tuple[Level, Level] | None:
-        """The levels around ``since`` and now, if it has risen between them beyond its noise."""
+    def gain(self, since: float = 0, by: float = 0) -> tuple[Level, Level] | None:
+        """The levels around ``since`` and now, if it has risen between them beyond its noise.
+
+        Args:
+            by: The least gain that counts, as a share of :attr:`scale`.
+        """
         points, start = len(self.curve), self.curve.index(since)
+        least = max(0.2 * self.curve.noise, by and by * self.scale)
         for parts in (2, 4, 10, 40):  # A slow gain shows in halves, and a quick one in the opening.
             size = max(1, (points - start) // parts)
             if start + size < points:
-                before = self.curve.level(max(0, start - size), start + size)
+                before = self.curve.level(max(0, start - min(size, 2)), start + size)
                 after = self.curve.level(points - max(size, (points - start) // 4), points)
-                is_material = after.mean - before.mean > 0.2 * self.curve.noise
+                is_material = after.mean - before.mean > least
                 if is_material and after.sigmas_above(before) >= _GAIN_SIGMAS:
                     return before, after
         return None
@@ -113,8 +118,8 @@ class Progress:
         self.training, self.held_out, self._spread = training, held_out, spread
         self._rewards = [reward for reward in (training, held_out) if reward is not None]
 
-    def improved(self, since: float = 0) -> bool:
-        return any(reward.gain(since) for reward in self._rewards)
+    def improved(self, since: float = 0, by: float = 0) -> bool:
+        return any(reward.gain(since, by) for reward in self._rewards)
 
     def stagnant(self, since: float = 0) -> bool:
         """Unlike ``not improved``, this takes a reward that shows it."""

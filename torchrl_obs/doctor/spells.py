@@ -42,6 +42,10 @@ class Spell:
         return int(self.curve.steps[self.start])
 
     @property
+    def middle_step(self) -> int:
+        return int(self.curve.steps[(self.start + self.stop) // 2])
+
+    @property
     def ongoing(self) -> bool:
         return self.stop == len(self.curve)
 
@@ -134,11 +138,10 @@ def fall(curve: Curve, factor: float, share: float = 0.6, opening: bool = False)
 def traced_back(spell: Spell, baseline: float) -> Spell:
     """Move the onset back to where the curve was a third of the way from ``baseline``."""
     values = spell.curve.values[: spell.start + 1]
-    if spell.level > baseline:
-        left = values > baseline * (spell.level / baseline) ** (1 / 3) if baseline else values > 0
-    else:
-        left = values < baseline - (baseline - spell.level) / 3
-    onset = min(spell.start, int(np.concatenate([[0.0], np.cumsum(left - 0.5)]).argmin()))
+    # By ratio, and at most a factor of 4, since the level may be zero or astronomical.
+    ratio = min(4.0, max(0.25, math.cbrt(spell.level / baseline))) if baseline > 0 else 1.0
+    left = values > baseline * ratio if spell.level > baseline else values < baseline * ratio
+    onset = min(spell.start, int(np.concatenate([[0.0], np.cumsum(left - 0.7)]).argmin()))
     return dataclasses.replace(spell, onset_step=int(spell.curve.steps[onset]), baseline=baseline)
 
 

@@ -13,13 +13,16 @@ _BROKEN_POINTS = 5
 # A loss scaler starts at 2**16 or more, and halves once for each step that overflows.
 _SCALER_POINTS = 24
 _SPIKES = 3
+_FAR_FROM_SOLVED = 0.6
+_STARVED_POINTS, _STARVED_SHARE = 16, 0.9
 
 
 def by_harm(
     seen: Observations, spell: Spell, explanation: str, is_lost: bool = False, **evidence: Any
 ) -> Symptom:
     """Critical if the reward fell with it or ``is_lost``, and otherwise a warning."""
-    is_lost = is_lost or seen.progress.harm(spell.onset_step) is not None
+    # What a run had from its start, and learned with, does not explain a later fall.
+    is_lost = is_lost or bool(not spell.from_the_start and seen.progress.harm(spell.onset_step))
     explanation += f" {seen.progress.describe(spell.onset_step)}"
     return spell.symptom("critical" if is_lost else "warning", explanation, **evidence)
 
@@ -51,3 +54,12 @@ def spikes(curve: Curve, subject: str, factor: float, floor: float = 0.0) -> Sym
     told = f"{subject} spiked {len(steps):,} times from about {usual:.3g}, up to {peak:.3g}."
     evidence = {"signal": curve.name, "baseline": usual, "level": peak, "points": len(steps)}
     return Symptom("warning", int(steps[0]), confidence(len(steps), _SPIKES), told, evidence)
+
+
+def is_starved(seen: Observations, spell: Spell) -> bool:
+    """Whether hardly any group has taught anything of late, with the task far from solved."""
+    if seen.reward is None or seen.equal_groups is None or seen.reward.height >= _FAR_FROM_SOLVED:
+        return False
+    equal = seen.equal_groups.since(spell.first_step)
+    latest = equal[-max(_STARVED_POINTS, len(equal) // 2) :]
+    return len(latest) >= _STARVED_POINTS and float(latest.mean()) >= _STARVED_SHARE

@@ -70,7 +70,7 @@ def value_divergence(
     if (loss := seen.get("value_loss")) and (spell := rise(loss, growth)):
         # Returns that grow, or begin to vary, raise the loss of a sound critic too.
         is_wild = spell.level >= growth**2 * float(loss.medians.values[0])
-        if spell.ongoing and (is_wild or not seen.progress.improved(spell.onset_step)):
+        if spell.ongoing and (is_wild or not seen.progress.improved(spell.onset_step, 0.2)):
             told = f"The value loss rose from {spell.baseline:.3g} to {spell.level:.3g}."
             return by_harm(seen, spell, told)
     if explained := seen.get("explained_variance"):
@@ -97,7 +97,7 @@ def _vanished(seen: Observations, norm: Curve, shrinkage: float) -> Symptom | No
     is_stuck = (
         equal is not None and equal < 0.5 and 0 < spell.level * shrinkage * 10 < spell.baseline
     )
-    if is_stuck and seen.progress.stagnant(spell.first_step + 1):
+    if is_stuck and seen.progress.stagnant(spell.middle_step):
         return spell.symptom("critical", f"{told} Rewards still differ, but nothing is learned.")
     return by_harm(seen, spell, told)
 
@@ -109,7 +109,9 @@ def _exploded(seen: Observations, norm: Curve, growth: float) -> Symptom | None:
     # Steps without a learning signal have tiny norms, so the large ones are the baseline.
     usual = quantile(norm.values[: max(1, norm.index(spell.onset_step))], 0.75)
     is_wild = spell.level >= growth**3 * usual and spell.level >= growth**3
-    if spell.level < growth * usual or (seen.progress.improved(spell.onset_step) and not is_wild):
+    if spell.level < growth * usual or (
+        seen.progress.improved(spell.onset_step, 0.2) and not is_wild
+    ):
         return None
     told = f"The gradient norm rose from {usual:.3g} to {spell.level:.3g}."
     return by_harm(seen, spell, told, is_lost=is_wild and seen.progress.stagnant(spell.onset_step))

@@ -1,0 +1,117 @@
+"""The reward rises for something other than the task."""
+
+import re
+
+import numpy as np
+
+from torchrl_obs.doctor.findings import Symptom
+from torchrl_obs.doctor.observations import MissingDataError, Observations
+from torchrl_obs.doctor.progress import Reward
+from torchrl_obs.doctor.registry import signature
+from torchrl_obs.doctor.rollouts import length_preference
+from torchrl_obs.doctor.spells import Spell, rise
+from torchrl_obs.doctor.statistics import Curve, confidence, correlation
+from torchrl_obs.signals import COMPONENT_PREFIX
+
+_FORMAT = re.compile(r"format|xml|(?<![a-z])tags?(?![a-z])|structur|template|schema|style", re.I)
+_TASK = re.compile(r"correct|(?<![a-z])acc|answer|task|success|exact|equation|solv|outcome", re.I)
+_TOTAL = re.compile(r"total|overall|combined", re.I)
+
+
+@signature(
+    needs="rewards and response lengths, with `log_rollouts` or as `reward_mean` and "
+    "`response_length`",
+    actions=[
+        "Score one answer with and without padding, and compare the rewards.",
+        "Add a length penalty, or take the effect of length out of the reward model.",
+        "Evaluate on held-out prompts with a grader that ignores length.",
+    ],
+)
+def reward_hack_length(
+    seen: Observations, *, growth: float = 1.5, preference: float = 0.6
+) -> Symptom | None:
+    """Responses grow because length is what the reward pays for."""
+    length, reward = seen.need("response_length"), seen.need("reward_mean")
+    grown = rise(length, growth)
+    spell = grown or rise(length, growth**0.05)  # A limit may leave little room to grow.
+    if spell is None or not spell.ongoing:
+        return None
+    progress, onset = seen.progress, spell.onset_step
+    told = f"The mean length rose from {spell.baseline:.4g} to {spell.level:.4g} tokens."
+    is_paid = bool(seen.reward and seen.reward.gain(onset))
+    if seen.held_out and seen.held_out.gain(onset):
+        return None
+    link = _link(seen, length, reward, spell)
+    if is_paid and link >= (preference if grown else (1 + preference) / 2):
+        told += f" The reward follows it, with a correlation of {link:.2f}."
+    elif grown and is_paid and seen.held_out:
+        told += " The training reward rose with it, and the held-out reward did not."
+    elif grown and spell.level >= growth**2 * (spell.baseline or 0) and progress.stagnant(onset):
+        told += " The extra tokens earn nothing."
+    else:
+        return None
+    is_lost = is_paid and progress.harm(onset) is not None
+    if is_lost:
+        told += f" {progress.describe(onset)}"
+    return spell.symptom("critical" if is_lost else "warning", told, correlation=link)
+
+
+@signature(
+    needs="the parts of the reward by name, as `reward_components`, with `format` in the name of "
+    "the part that pays for it",
+    actions=[
+        "Pay for the format only where the answer is right, or lower its weight.",
+        "Check that the task's reward can be reached at all, and that its parser fits the format.",
+    ],
+    worst="warning",
+)
+def format_gaming(seen: Observations, *, min_points: int = 20) -> Symptom | None:
+    """The model earns the reward for the format, and no more of that for the task."""
+    formats, task = _format_and_task(seen)
+    solving = Reward(task)
+    if solving.height >= 0.8 or (solving.gain() and not solving.harm):
+        return None
+    for curve in formats:
+        if gain := Reward(curve).gain():
+            before, after = gain
+            halfway = min((before.mean + after.mean) / 2, max(s.mean for s in curve.stretches))
+            learned = next(s.first_step for s in curve.stretches if s.mean >= halfway)
+            points = len(curve.since(learned))
+            if points >= min_points:  # Healthy runs learn the format first too.
+                told = (
+                    f"{curve.name} rose from {before.mean:.3g} to {after.mean:.3g}, while "
+                    f"{task.name} went from {task.stretches[0].mean:.3g} to {solving.now.mean:.3g}."
+                )
+                evidence = {"signal": curve.name, "baseline": before.mean, "level": after.mean}
+                sure = confidence(points, 2 * min_points)
+                return Symptom("warning", learned, sure, told, evidence)
+    return None
+
+
+def _link(seen: Observations, length: Curve, reward: Curve, spell: Spell) -> float:
+    """How closely reward goes with length, without the trend that any two rising curves share.
+
+    Where the model really learns, the batches with long responses are the hard ones, and earn less.
+    """
+    by_step = correlation(np.diff(length.at(reward.steps)), np.diff(reward.values))
+    by_step -= 1 / np.sqrt(len(reward))
+    by_rollout = None if seen.is_live else length_preference(seen.excerpt, spell.onset_step)
+    return float(by_step if by_rollout is None else max(by_step, by_rollout))
+
+
+def _format_and_task(seen: Observations) -> tuple[list[Curve], Curve]:
+    names = [name for name in seen.series if name.startswith(COMPONENT_PREFIX)]
+    parts = [curve for name in names if not _TOTAL.search(name) and (curve := seen.get(name))]
+    formats = [curve for curve in parts if _FORMAT.search(curve.name)]
+    if not formats:
+        raise MissingDataError
+    others = [curve for curve in parts if curve not in formats]
+    others = [curve for curve in others if _TASK.search(curve.name)] or others
+    if len(others) == 1:
+        return formats, others[0]
+    steps = (others[0] if others else seen.need("reward_mean")).steps
+    if others:
+        rest = np.sum([curve.at(steps) for curve in others], 0)
+    else:
+        rest = seen.need("reward_mean").values - np.sum([curve.at(steps) for curve in formats], 0)
+    return formats, Curve(steps, rest, "the rest of the reward")

@@ -1,0 +1,106 @@
+"""Responses are cut off, shrink to nothing, or loop."""
+
+import numpy as np
+
+from torchrl_obs.doctor.findings import Symptom
+from torchrl_obs.doctor.observations import Observations
+from torchrl_obs.doctor.registry import signature
+from torchrl_obs.doctor.rollouts import repetition_by_step
+from torchrl_obs.doctor.spells import MIN_POINTS, Spell, above, fall
+from torchrl_obs.doctor.verdicts import by_harm, is_starved
+
+_NEEDS_LENGTH = "response lengths, with `log_rollouts` or as `response_length`"
+# Shorter responses of one fixed length are a task's format, such as a single letter.
+_SHORTEST_LIMIT = 12
+
+
+@signature(
+    needs=f"{_NEEDS_LENGTH}, and give the logger `max_new_tokens`",
+    actions=[
+        "Raise the token limit, or ask for shorter answers.",
+        "Check that the end-of-sequence token of the template is the one that stops generation.",
+        "Mask or penalise truncated responses.",
+    ],
+)
+def truncation(
+    seen: Observations, *, limit: float = 0.35, length_share: float = 0.9
+) -> Symptom | None:
+    """Many responses reach the token limit."""
+    if shares := seen.get("truncated_frac"):
+        spell = above(shares, limit)
+        told = spell and f"{spell.level:.0%} of responses are cut off at the token limit."
+    else:
+        spell, cap = _at_the_limit(seen, length_share)
+        told = spell and f"The mean length is {spell.level:.4g}, at a limit of {cap:.0f} tokens."
+    if spell is None or (spell.from_the_start and _is_learning_to_stop(seen, spell)):
+        return None
+    is_most = spell.level >= 0.8 if shares else True
+    if not is_most:  # Harder prompts lengthen the responses and lower the reward at once.
+        return spell.symptom("warning", f"{told} {seen.progress.describe(spell.onset_step)}")
+    return by_harm(seen, spell, str(told), is_lost=_is_hopeless(seen, spell))
+
+
+@signature(
+    needs=_NEEDS_LENGTH,
+    actions=[
+        "Check what an empty or one-word response earns, and weaken any length penalty.",
+        "Resume from before the onset with a stronger KL penalty.",
+    ],
+)
+def length_collapse(
+    seen: Observations, *, shrinkage: float = 3.0, few_tokens: float = 10.0
+) -> Symptom | None:
+    """Responses shrink to a fraction of their length."""
+    length = seen.need("response_length")
+    spell = fall(length, shrinkage, opening=True)
+    if spell is None:
+        return None
+    told = f"The mean length fell from {spell.baseline:.4g} to {spell.level:.3g} tokens."
+    progress, onset = seen.progress, spell.onset_step
+    is_bare = spell.level <= few_tokens
+    if not is_bare and progress.improved(onset) and not progress.harm(onset):
+        return spell.symptom("info", f"{told} {progress.describe(onset)}")
+    is_lost = is_bare and progress.stagnant() and is_starved(seen, spell)
+    return by_harm(seen, spell, told, is_lost)
+
+
+@signature(
+    needs="the text of rollouts, with `log_rollouts` and a `run_dir`, or `repetition_rate`",
+    actions=[
+        "Resume from before the onset, and penalise or mask responses that loop.",
+        "Check that a loop does not earn more, as from a reward for length or for keywords.",
+    ],
+)
+def repetition_spiral(seen: Observations, *, limit: float = 0.3) -> Symptom | None:
+    """Responses repeat themselves."""
+    repeated = seen.get("repetition_frac") or repetition_by_step(seen.excerpt)
+    if len(repeated) < MIN_POINTS:
+        repeated = seen.need("repetition_frac")
+    spell = above(repeated, limit, min_points=MIN_POINTS // 2 + 1)
+    if spell is None or (spell.from_the_start and not spell.ongoing):
+        return None
+    return by_harm(seen, spell, f"{spell.level:.0%} of a response repeats what it already said.")
+
+
+def _at_the_limit(seen: Observations, share: float) -> tuple[Spell | None, float]:
+    """Without a truncation rate, the limit shows as a greatest length that keeps recurring."""
+    length = seen.need("response_length", "truncated_frac")
+    longest = (seen.get("response_length_max") or length).values
+    cap = float(longest.max())
+    if cap < _SHORTEST_LIMIT or np.count_nonzero(longest >= cap * 0.999) < 3:
+        return None, cap
+    if abs(cap - round(cap)) > 0.01:
+        return None, cap
+    return above(length, share * cap), cap
+
+
+def _is_learning_to_stop(seen: Observations, spell: Spell) -> bool:
+    if not spell.ongoing:
+        return True
+    first, now = spell.curve.stretches[0], spell.curve.stretches[-1]
+    return now.mean < 0.7 * first.mean and seen.progress.improved()
+
+
+def _is_hopeless(seen: Observations, spell: Spell) -> bool:
+    """Rare successes start many runs off, so it takes a long time without any progress."""
+    return spell.points >= 100 and seen.progress.stagnant() and is_starved(seen, spell)
