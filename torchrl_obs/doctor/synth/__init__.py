@@ -32,7 +32,7 @@ def synthesize(
         run_dir: A folder with no recording in it.
         pathology: The name of a signature. ``None`` gives a healthy run.
         n_steps: The planned length.
-        seed: Runs of one seed are equal up to the step at which a fault begins.
+        seed: The same one gives the same numbers and text.
         track: Wraps the pieces of the work, to show progress.
 
     Returns:

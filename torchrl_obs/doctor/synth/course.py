@@ -33,7 +33,6 @@ class Course:
         last_quarter_share: The part of the KL that is in the last quarter of a response.
         seconds: The length of each phase.
         rank_pace: For each rank, its time to generate as a multiple of the phase's.
-        hangs_after: The last step of a run that never ends.
     """
 
     seed: int
@@ -61,15 +60,10 @@ class Course:
     seconds: dict[str, Curve]
     rank_pace: list[Curve]
     onset: int | None = None
-    hangs_after: int | None = None
 
     @property
     def n_steps(self) -> int:
         return len(self.skill)
-
-    @property
-    def last_step(self) -> int:
-        return self.hangs_after or self.n_steps
 
 
 def healthy_course(n_steps: int, seed: int) -> Course:

@@ -159,7 +159,6 @@ def throughput_rot(run: Course, fault: Fault) -> None:
 @_pathology
 def reward_collapse(run: Course, fault: Fault) -> None:
     """A few bad updates undo what was learned, and it does not come back."""
-    run.config["optimizer"]["lr"] = 3e-5
     fault.shift(run.skill, -4, over=0.06)
     fault.shift(run.garbled, 0.4, over=0.06)
 
@@ -229,5 +228,5 @@ def straggler_rank(run: Course, fault: Fault) -> None:
 
 @_pathology
 def run_stalled(run: Course, fault: Fault) -> None:
-    """A collective hangs. The process lives on for hours without a step, until it is killed."""
-    run.hangs_after = run.onset
+    """A call to the reward server has no timeout, and hangs until someone notices."""
+    run.seconds["reward"][run.onset] += 4 * 3600

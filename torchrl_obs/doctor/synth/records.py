@@ -23,7 +23,6 @@ from torchrl_obs.recording.text_budget import TextBudget
 _STEPS_WITH_ROLLOUTS = 100
 _STEPS_WITH_SPANS = 1000
 _GROUPS_KEPT = 2
-_HANG_S = 4 * 3600
 
 
 class Frames(NamedTuple):
@@ -47,8 +46,7 @@ class Playback:
         totals = [np.sum(list(phases.values()), axis=0) for phases in self._ranks]
         self._step_seconds = np.max(totals, axis=0)
         elapsed = self._step_seconds.cumsum()
-        hang = _HANG_S if course.hangs_after else 0
-        self.started = time.time() - float(elapsed[course.last_step - 1]) - hang
+        self.started = time.time() - float(elapsed[-1])
         self._ends = self.started + elapsed
 
     def play(self, stretch: slice) -> Iterator[Frames]:
@@ -59,16 +57,15 @@ class Playback:
         rollouts = draw_rollouts(course, stretch, batches)
         metrics = step_metrics(course, stretch, rollouts, noise)
         metrics |= time_metrics(step_seconds, rollouts)
-        kept = steps <= course.last_step
-        self.reward = float(metrics["rollout/reward_mean"][kept][-1])
+        self.reward = float(metrics["rollout/reward_mean"][-1])
 
         def rows_at(count: int) -> list[int]:
-            return np.flatnonzero(kept & (steps % max(1, course.n_steps // count) == 0)).tolist()
+            return np.flatnonzero(steps % max(1, course.n_steps // count) == 0).tolist()
 
         for rank, phases in enumerate(self._ranks):
             phases = {name: seconds[stretch] for name, seconds in phases.items()}
             times = {f"time/{name}_s": seconds for name, seconds in phases.items()}
-            yield _rows(rank, steps, ends, times if rank else metrics | times, kept)
+            yield _rows(rank, steps, ends, times if rank else metrics | times, slice(None))
             for row in rows_at(_STEPS_WITH_SPANS):
                 start = ends[row] - step_seconds[row]
                 yield Frames(rank, "phases", _spans(int(steps[row]), start, phases, row))
@@ -95,7 +92,7 @@ def _rows(
     steps: np.ndarray,
     times: Curve,
     metrics: dict[str, Curve],
-    at: np.ndarray | list[int],
+    at: slice | list[int],
 ) -> Frames:
     layout = RowLayout(tuple(metrics))
     columns = (column[at].tolist() for column in (steps, times, *metrics.values()))

@@ -15,8 +15,7 @@ from torchrl_obs.recording.seal import seal
 from torchrl_obs.recording.state import State, save_state
 from torchrl_obs.run.export.destination import make_folder
 from torchrl_obs.run.importing import check_free
-
-ALGORITHM = "synthetic"
+from torchrl_obs.run.synthetic import SYNTHETIC
 
 _STEPS_AT_ONCE = 2000
 _STREAMS: tuple[layout.Stream, ...] = ("metrics", "samples", "events", "phases")
@@ -43,16 +42,16 @@ def _write(
     folders += [recording / f"{layout.JOINED_PREFIX}{n}" for n in range(1, len(course.rank_pace))]
     with ExitStack() as stack:
         journals = [_journals(folder, stack) for folder in folders]
-        for start in track(range(0, course.last_step, _STEPS_AT_ONCE)):
+        for start in track(range(0, course.n_steps, _STEPS_AT_ONCE)):
             for rank, stream, frames, names in playback.play(slice(start, start + _STEPS_AT_ONCE)):
                 if frames:
                     journals[rank][stream].append(frames, names)
 
     for rank, folder in enumerate(folders):
         state = State(
-            ending="cancelled" if course.hangs_after else "finished",
+            ending="finished",
             first_step=1,
-            last_step=course.last_step,
+            last_step=course.n_steps,
             rewards={} if rank else {"rollout/reward_mean": playback.reward},
             ends={stream: journal.end for stream, journal in journals[rank].items() if journal.end},
         )
@@ -64,7 +63,7 @@ def _write(
             started=playback.started,
             folder="",
             process=layout.Process("", "", 0, 0.0),
-            algorithm=ALGORITHM,
+            algorithm=SYNTHETIC,
             total_steps=course.n_steps,
             config={} if rank else course.config,
         )

@@ -1,0 +1,52 @@
+"""``torchrl-obs doctor``."""
+
+from typing import Annotated
+
+import typer
+
+from torchrl_obs.cli.diagnosing import ConfigOption, curves_of, describe, exit_status, read_config
+from torchrl_obs.cli.inputs import (
+    FullFlag,
+    JsonFlag,
+    RunArgument,
+    SignalOption,
+    as_argument,
+    open_run,
+)
+from torchrl_obs.cli.screen import open_screen, print_json, waiting
+from torchrl_obs.cli.views import findings, prose, sections
+
+
+def doctor(
+    path: RunArgument,
+    config: ConfigOption = None,
+    replay: Annotated[
+        bool, typer.Option("--replay", help="Say where the halt policy would have stopped it.")
+    ] = False,
+    signal: SignalOption = None,
+    full: FullFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Say what went wrong in a run, and when."""
+    from torchrl_obs.doctor import diagnosis
+
+    settings, screen = read_config(config), open_screen()
+    with open_run(path, signal) as run, waiting("Replaying" if replay else "Examining"):
+        report = (diagnosis.replay if replay else diagnosis.examine)(run, config=settings)
+        about = describe(run)
+        points = findings.trend_points(screen.width)
+        curves = {} if as_json else curves_of(run, report.findings, points)
+    if as_json:
+        print_json({**report.to_dict(), "run": about, "problems": run.problems})
+        raise exit_status(report)
+    screen.heading(prose.headline(about))
+    findings.print_verdict(screen, report)
+    if replay:
+        findings.print_replay(screen, report)
+    for failure in report.failures():
+        findings.print_failure(
+            screen, failure, curves, as_argument(path, run), full or not screen.width
+        )
+    findings.print_not_checked(screen, report)
+    sections.print_problems(screen, run.problems, run.format)
+    raise exit_status(report)

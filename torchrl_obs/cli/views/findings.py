@@ -1,0 +1,151 @@
+"""What the doctor found."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from torchrl_obs.cli.screen import Cell, Screen, Styled
+from torchrl_obs.cli.views import prose
+from torchrl_obs.cli.views.cells import counted
+from torchrl_obs.cli.views.curves import sparklines
+
+if TYPE_CHECKING:
+    from torchrl_obs.doctor.findings import Finding, Report
+
+# For a finding's signature: the signal, the step at which each bar starts, and the bars.
+Curves = Mapping[str, tuple[str, list[int], list[float | None]]]
+Field = tuple[str, Cell]
+
+_STYLES = {"critical": "red", "warning": "yellow", "info": "cyan"}
+_LABELS_WIDTH = 12
+_ROLLOUTS_SHOWN, _PHRASES_SHOWN = 2, 3
+
+
+def trend_points(width: int | None) -> int:
+    return 48 if width is None else max(10, min(72, width - _LABELS_WIDTH - 4))
+
+
+def print_verdict(screen: Screen, report: "Report") -> None:
+    severities = [finding.severity for finding in report.findings]
+    found = ", ".join(f"{severities.count(s)} {s}" for s in _STYLES if s in severities)
+    checks = (
+        f"{counted(len(report.passed), 'check')} passed, {len(report.not_checked)} not checked."
+    )
+    if found:
+        style = _STYLES[severities[0]]
+        screen.line(Styled(f"Findings: {found}. {checks}", "", "^[^.]+.", f"bold {style}"))
+    elif report.passed:
+        screen.line(Styled(f"Nothing wrong was found. {checks}", "", "^[^.]+.", "bold green"))
+    else:
+        screen.line(Styled("Nothing could be checked.", "bold yellow"))
+
+
+def print_replay(screen: Screen, report: "Report") -> None:
+    if cause := report.halted_by:
+        text = f"The halt policy would have stopped it at step {report.halt_step}"
+        screen.line(f"{text}, for {cause.signature} from step {cause.onset_step}.")
+    else:
+        screen.line("The halt policy would not have stopped it.")
+
+
+def print_failure(
+    screen: Screen, failure: "list[Finding]", curves: Curves, argument: str, full: bool
+) -> None:
+    """The earliest finding, then its symptoms. ``argument`` is the run, as it is typed."""
+    first, *symptoms = failure
+    worst = min((finding.severity for finding in failure), key=list(_STYLES).index)
+    names = ", then ".join(finding.signature for finding in failure[:2])
+    more = f" and {len(failure) - 2} more" if len(failure) > 2 else ""
+    screen.line("")
+    title = f"{worst.upper():<{_LABELS_WIDTH}}{names}{more}"
+    screen.line(Styled(title, "bold", r"^\w+", _STYLES[worst]))
+    fields = [*_story(screen, first, curves, "first" if symptoms else "what", bool(symptoms))]
+    for symptom in symptoms:
+        fields += _story(screen, symptom, curves, "then", is_named=True)
+    if first.severity != "info":
+        fields += [("", "")] if screen.width else []
+        fields += [*_context(screen, first, argument, full), *_actions(failure)]
+    screen.fields(_labelled(screen, fields))
+
+
+def print_not_checked(screen: Screen, report: "Report") -> None:
+    if report.not_checked:
+        screen.heading("Not checked")
+        screen.fields((c.signature, Styled(c.reason, "dim")) for c in report.not_checked)
+
+
+def _story(
+    screen: Screen, finding: "Finding", curves: Curves, label: str, is_named: bool
+) -> Iterator[Field]:
+    until = "" if finding.end_step is None else f" to {finding.end_step}"
+    when = f"from step {finding.onset_step}{until}"
+    style, sure = _STYLES[finding.severity], f"{finding.confidence:.0%} confidence"
+    if is_named:
+        text = f"{finding.signature} {when} ({finding.severity}, {sure})"
+        yield label, Styled(text, "", r"^\S+", f"bold {style}")
+        yield "", finding.explanation
+    else:
+        yield "when", f"{when} ({sure})"
+        yield label, finding.explanation
+    if finding.signature in curves:
+        yield from _curve(screen, finding, *curves[finding.signature])
+
+
+def _curve(
+    screen: Screen, finding: "Finding", signal: str, steps: list[int], points: list[float | None]
+) -> Iterator[Field]:
+    drawn = sparklines([points], steps, finding.onset_step, _STYLES[finding.severity])
+    scale = f"{screen.number(drawn.low)} to {screen.number(drawn.high)}"
+    legend = f"{signal}, {scale}{' (log scale)' if drawn.is_log else ''}"
+    yield "", drawn.lines[0]
+    # The legend goes on the side of the marker that has room for it.
+    marker, room = f"^ {finding.onset_step}", drawn.onset - len(legend)
+    if room > 1:
+        line = f"{legend}{' ' * room}{marker}"
+    else:
+        line = f"{' ' * drawn.onset}{marker}  {legend}"
+        if screen.width and len(line) > screen.width - _LABELS_WIDTH:
+            line = f"{' ' * drawn.onset}{marker}\n{legend}"
+    yield "", Styled(line, "dim")
+
+
+def _context(screen: Screen, finding: "Finding", argument: str, full: bool) -> Iterator[Field]:
+    if saved := finding.checkpoint:
+        name = f" ({saved['message']})" if saved["message"] else ""
+        yield "checkpoint", f"The last before it is from step {saved['step']}{name}"
+    for index, phrase in enumerate(finding.phrases[: None if full else _PHRASES_SHOWN]):
+        shares = f"in {phrase['before']:.0%} of responses before, {phrase['after']:.0%} after"
+        yield (
+            "" if index else "phrases",
+            Styled(f'"{phrase["phrase"]}" {shares}', "", '".*"', "italic"),
+        )
+    for index, rollout in enumerate(finding.rollouts[: None if full else _ROLLOUTS_SHOWN]):
+        yield "" if index else "rollouts", _rollout(screen, rollout, full)
+    if finding.rollouts:
+        command = f"torchrl-obs samples {argument} --around {finding.rollouts[0]['step']}"
+        yield "", Styled(f"More: {command}", "dim")
+
+
+def _rollout(screen: Screen, rollout: dict[str, Any], full: bool) -> Styled:
+    facts = {"step": "step", "reward": "reward_total", "length": "completion_len"}
+    known = (f"{k} {screen.number(rollout[v])}" for k, v in facts.items() if rollout[v] is not None)
+    about = ", ".join(known) + (", truncated" if rollout["truncated"] else "")
+    if (text := rollout["completion_text"]) is None:
+        return Styled(about)
+    limit = max(40, 2 * ((screen.width or 0) - _LABELS_WIDTH) - len(about) - 20)
+    return Styled(f"{about}: {prose.brief(text, limit, full)}", "", "(?s)(?<=: ).*", "italic")
+
+
+def _actions(failure: "list[Finding]") -> Iterator[Field]:
+    """All for the cause. Symptoms pass with it, so each gets only its first."""
+    first, *symptoms = failure
+    actions = [*first.actions, *(action for found in symptoms for action in found.actions[:1])]
+    for index, action in enumerate(dict.fromkeys(actions)):
+        yield "or" if index else "try", action
+
+
+def _labelled(screen: Screen, fields: list[Field]) -> Iterator[Field]:
+    """In a pipe every line has a label."""
+    latest = ""
+    for label, value in fields:
+        latest = label or latest
+        yield label if screen.width else latest, value

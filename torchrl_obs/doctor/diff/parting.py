@@ -1,0 +1,108 @@
+"""Find the step at which one signal of two runs parts."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from torchrl_obs.doctor.statistics import Curve, Level, Values, median, noise
+from torchrl_obs.recording.metric_frames import Series
+from torchrl_obs.signals import COMPONENT_PREFIX
+
+_MIN_POINTS = 6
+_SIGMAS = 4
+# Seeds differ by more than the noise of their batches, so a gap must also be large enough to
+# matter, and last.
+_LEAST_RATIO = 1.25
+_LEAST_SHARE_OF_RANGE = 0.15
+_LEAST_NOISES = 0.5
+_LEAST_SHARE_OF_STEPS = 0.05
+# Signals that are compared by their difference, and the least that counts. Others go by ratio.
+_LEAST_DIFFERENCE = {
+    **dict.fromkeys(("reward_mean", "eval_reward", "advantage_mean", "loss"), 0.0),
+    **dict.fromkeys(("clip_fraction", "truncated_frac", "repetition_frac", "ess"), 0.03),
+    **dict.fromkeys(("zero_variance_group_frac", "explained_variance"), 0.1),
+    "staleness": 0.5,
+}
+# Gaps are in units of the least that matters. A spike or a NaN counts as this many.
+_WIDEST_GAP = 10
+_GAP_OF_A_BEGINNING = 0.4
+_LONGEST_HOLE = 5
+
+
+class NotComparableError(Exception):
+    """The message says why."""
+
+
+def compare_signal(signal: str, a: Series, b: Series, trend_points: int) -> dict[str, Any]:
+    """``a`` and ``b`` in the result are the levels at the end of the parting, or of the runs."""
+    steps, ours, theirs = _paired(a, b)
+    with np.errstate(all="ignore"):
+        spell = _first_spell(Curve(steps, _gaps(signal, steps, ours, theirs)))
+    stop = int(steps.searchsorted(spell[-1].last_step, "right")) if spell else len(steps)
+    points = sum(level.points for level in spell) or len(steps)
+    ending = slice(stop - min(points, max(_MIN_POINTS, points // 5)), stop)
+    bars = min(trend_points, len(steps))
+    return {
+        "parts_at_step": spell[0].first_step if spell else None,
+        "rejoins_at_step": int(steps[stop]) if stop < len(steps) else None,
+        "a": median(ours[ending]),
+        "b": median(theirs[ending]),
+        "trend_steps": [int(part[0]) for part in np.array_split(steps, bars)],
+        "trend_a": list(map(median, np.array_split(ours, bars))),
+        "trend_b": list(map(median, np.array_split(theirs, bars))),
+    }
+
+
+def _paired(a: Series, b: Series) -> tuple[np.ndarray, Values, Values]:
+    """Both at the steps of the one that was logged less often, but for holes in the other."""
+    low, high = max(a.steps[0], b.steps[0]), min(a.steps[-1], b.steps[-1])
+    if low > high:
+        raise NotComparableError("The runs logged it over different steps.")
+    within = (run.steps[(run.steps >= low) & (run.steps <= high)] for run in (a, b))
+    steps = min(within, key=len)
+    if len(steps) >= _MIN_POINTS:
+        reach = _LONGEST_HOLE * np.median(np.diff(steps))
+        for run in (a, b):
+            after, before = run.steps.searchsorted(steps), run.steps.searchsorted(steps, "right")
+            steps = steps[run.steps[after] - run.steps[before - 1] <= reach]
+    if len(steps) < _MIN_POINTS:
+        raise NotComparableError(f"It takes {_MIN_POINTS} values over the same steps.")
+    return steps, np.interp(steps, *a), np.interp(steps, *b)
+
+
+def _gaps(signal: str, steps: np.ndarray, a: Values, b: Values) -> Values:
+    """B less A, where 1 is the least that matters. The calmer run sets the scale."""
+    curves = [curve for run in (a, b) if len(curve := Curve(steps, run))]
+    if not curves:
+        return np.zeros(len(steps))
+    if signal in _LEAST_DIFFERENCE or signal.startswith(COMPONENT_PREFIX):
+        gaps = b - a
+        travel = min(float(np.ptp(curve.medians.values)) for curve in curves)
+        rounding = 1e-6 * median(np.abs(curves[0].values))
+        least = max(_LEAST_SHARE_OF_RANGE * travel, _LEAST_DIFFERENCE.get(signal, 0), rounding)
+    else:
+        # Without this floor, values that start near zero would differ by any ratio.
+        floor = 0.2 * min(median(np.abs(curve.values)) for curve in curves)
+        gaps = np.nan_to_num((b - a) / (np.abs(a) + np.abs(b) + floor))
+        least = (_LEAST_RATIO - 1) / (_LEAST_RATIO + 1)
+    broken = np.isfinite(a).astype(float) - np.isfinite(b)
+    gaps /= max(least, _LEAST_NOISES * noise(gaps[np.isfinite(gaps)]))
+    gaps = np.where(broken, broken * _WIDEST_GAP, np.nan_to_num(gaps))
+    return gaps.clip(-_WIDEST_GAP, _WIDEST_GAP)
+
+
+def _first_spell(gaps: Curve) -> list[Level]:
+    """The first stretches that lie on one side, if the gap grows wide among them and lasts."""
+
+    def side(level: Level, least: float = _GAP_OF_A_BEGINNING) -> float:
+        is_clear = abs(level.mean) > max(least, _SIGMAS * level.error)
+        return float(np.sign(level.mean)) if is_clear else 0
+
+    for _, stretches in itertools.groupby(gaps.stretches, side):
+        spell = list(stretches)
+        wide = sum(level.points for level in spell if side(level, least=1))
+        is_open = spell[-1].last_step == gaps.steps[-1] and abs(spell[-1].mean) > 3
+        if wide and (is_open or wide >= _LEAST_SHARE_OF_STEPS * len(gaps)):
+            return spell
+    return []

@@ -1,0 +1,103 @@
+"""Keep a report on a run up to date, at little cost."""
+
+import os
+import time
+from itertools import islice
+from pathlib import Path
+from typing import get_args
+
+from torchrl_obs.doctor.config import Config
+from torchrl_obs.doctor.diagnosis import examine
+from torchrl_obs.doctor.findings import Report
+from torchrl_obs.doctor.watch.silence import Silence
+from torchrl_obs.importers.search import search
+from torchrl_obs.recording.layout import RecordingError
+from torchrl_obs.recording.state import Ending
+from torchrl_obs.run.attempts import RunStatus, is_run
+from torchrl_obs.run.location import recognise, run_names
+from torchrl_obs.run.run import Run
+from torchrl_obs.run.signal_choice import Overrides, checked_overrides
+
+ENDED = (*get_args(Ending), "lost")
+
+# Examining takes longer as a run grows, and gets no more than this share of a core.
+_EXAMINING_SHARE = 0.05
+# A quiet run is examined again each time that its silence has grown by this share.
+_SILENCE_GROWTH = 0.2
+
+
+class NotReadyError(Exception):
+    """There is no run to read, but one may come."""
+
+
+class Follower:
+    """A look at a run that has not moved reads its state and the end of one journal.
+
+    Attributes:
+        status: As of the latest report.
+    """
+
+    def __init__(self, path: str, config: Config, signals: Overrides) -> None:
+        self._path, self._config, self._signals = path, config, checked_overrides(signals)
+        self._run: Run | None = None
+        self._position: object = None
+        self._silence = Silence(config)
+        self._moved = self._examined = self._rested = 0.0
+        self.status: RunStatus = "unknown"
+
+    @property
+    def run(self) -> Run:
+        assert self._run
+        return self._run
+
+    def look(self) -> Report | None:
+        """A new report, if one is due.
+
+        Raises:
+            NotReadyError: The run has not begun, or its files are being replaced.
+            RecordingError: No waiting would help.
+        """
+        try:
+            return self._look()
+        except (RecordingError, OSError) as error:
+            is_final = self._run is not None and self.status in ENDED
+            self._run = self._position = None
+            if is_final or not _may_become_a_run(Path(os.path.expanduser(self._path))):
+                raise
+            raise NotReadyError(str(error)) from error
+
+    def _look(self) -> Report | None:
+        is_first = self._run is None
+        self.status = "unknown"
+        self._run = run = self._run or Run(self._path, signals=self._signals)
+        # Before the records, so that the report on a run that has ended covers all of it.
+        attempts = run.attempts()
+        if not attempts:
+            raise RecordingError(f"{run.path} has no attempt yet.")
+        self.status, now = attempts[-1].status, time.monotonic()
+        position = attempts[-1].lead.info.id, self.status, attempts[-1].lead.last_step()
+        has_moved = position != self._position
+        if has_moved:
+            self._position, self._moved = position, now
+            self._silence.note_progress(run, is_first)
+        is_stale = now - self._examined >= _SILENCE_GROWTH * (now - self._moved)
+        is_due = now >= self._rested and (is_stale or self._examined < self._moved)
+        if not (is_first or (has_moved if self.status in ENDED else is_due)):
+            return None
+        started = time.process_time()
+        report = examine(run, self._config)
+        cost = 0 if is_first else time.process_time() - started  # The first reads all the files.
+        self._examined, self._rested = now, now + cost / _EXAMINING_SHARE
+        return self._silence.added_to(report, run) if self.status == "unknown" else report
+
+
+def _may_become_a_run(path: Path) -> bool:
+    """A source of several runs never will, nor a recording that this release refuses."""
+    try:
+        if is_run(path):
+            Run(path)
+        elif found := path.exists() and recognise(path):
+            return len(run_names(found)) < 2
+        return not path.is_dir() or len(list(islice(search(path), 2))) < 2
+    except (RecordingError, OSError):
+        return not is_run(path)

@@ -1,0 +1,44 @@
+"""Alerts that wait for their webhook."""
+
+from collections.abc import Callable
+
+from torchrl_obs.doctor.watch.ledger import Ledger
+from torchrl_obs.doctor.watch.notices import Notice
+from torchrl_obs.doctor.webhook import DeliveryError, Webhook
+
+
+class Outbox:
+    """An alert counts as sent only once the server has accepted it."""
+
+    def __init__(self, webhook: Webhook, ledger: Ledger, warn: Callable[[str], object]) -> None:
+        self._webhook, self._ledger, self._warn = webhook, ledger, warn
+        self._waiting: dict[str, tuple[list[str], str]] = {}
+        self._last_failure: str | None = None
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def put(self, notice: Notice) -> None:
+        keys = [f"sent {key}" for key in notice.keys]
+        if notice.alert and keys[0] not in self._ledger:
+            for lesser in keys[1:]:
+                self._waiting.pop(lesser, None)
+            self._waiting[keys[0]] = keys, notice.alert
+
+    def deliver(self) -> None:
+        for first, (keys, alert) in list(self._waiting.items()):
+            if self._webhook.is_paused:
+                return
+            try:
+                if first not in self._ledger:
+                    self._webhook.send(alert)
+                    self._ledger.add(keys)
+            except DeliveryError as error:
+                if str(error) != self._last_failure:
+                    self._warn(f"Could not post to the webhook. {error}")
+                self._last_failure = str(error)
+                # To the back, so that one which the server refuses does not hold up the others.
+                self._waiting[first] = self._waiting.pop(first)
+            else:
+                del self._waiting[first]
+                self._last_failure = None
