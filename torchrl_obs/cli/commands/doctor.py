@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from torchrl_obs.cli.diagnosing import ConfigOption, curves_of, describe, exit_status, read_config
+from torchrl_obs.cli.diagnosing import ConfigOption, exit_status, read_config
 from torchrl_obs.cli.inputs import (
     FullFlag,
     JsonFlag,
@@ -29,24 +29,24 @@ def doctor(
 ) -> None:
     """Say what went wrong in a run, and when."""
     from torchrl_obs.doctor import diagnosis
+    from torchrl_obs.doctor.outline import describe_run, outlines_of
 
     settings, screen = read_config(config), open_screen()
     with open_run(path, signal) as run, waiting("Replaying" if replay else "Examining"):
         report = (diagnosis.replay if replay else diagnosis.examine)(run, config=settings)
-        about = describe(run)
+        about = describe_run(run)
         points = findings.trend_points(screen.width)
-        curves = {} if as_json else curves_of(run, report.findings, points)
+        curves = {} if as_json else outlines_of(run, report.findings, points)
     if as_json:
-        print_json({**report.to_dict(), "run": about, "problems": run.problems})
+        print_json({**report.to_dict(), "run": about})
         raise exit_status(report)
+    full = full or screen.width is None
     screen.heading(prose.headline(about))
     findings.print_verdict(screen, report)
     if replay:
         findings.print_replay(screen, report)
     for failure in report.failures():
-        findings.print_failure(
-            screen, failure, curves, as_argument(path, run), full or not screen.width
-        )
-    findings.print_not_checked(screen, report)
+        findings.print_failure(screen, failure, curves, as_argument(path, run), full)
+    findings.print_not_checked(screen, report, full)
     sections.print_problems(screen, run.problems, run.format)
     raise exit_status(report)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from torchrl_obs.cli.screen import Styled
 from torchrl_obs.cli.views.cells import sparkline
 
-Points = Sequence[float | None]
+Points = Sequence[float]
 
 # On a linear scale, growth by more than this would seem to begin long after it did.
 _LOG_SCALE_RATIO = 50
@@ -33,16 +33,17 @@ def sparklines(
     >>> drawn.lines[0].text, drawn.is_log, drawn.onset
     ('▁▁▃█', True, 2)
     """
-    finite = [p for points in trends for p in points if p is not None and math.isfinite(p)]
+    finite = [p for points in trends for p in points if math.isfinite(p)]
     low, high = min(finite, default=math.nan), max(finite, default=math.nan)
-    is_log = low > 0 and high > _LOG_SCALE_RATIO * low
+    positive = sorted(point for point in finite if point > 0) or [math.nan]
+    is_log = low >= 0 and high > _LOG_SCALE_RATIO * positive[len(positive) // 4]
     onset = max(0, bisect_right(steps, onset_step) - 1)
 
     def scaled(point: float) -> float:
-        return math.log(point) if is_log and point > 0 else point
+        return math.log(max(point, positive[0])) if is_log and math.isfinite(point) else point
 
     def line(points: Points) -> Styled:
-        bars = sparkline([p and scaled(p) for p in points], scaled(low), scaled(high))
+        bars = sparkline(list(map(scaled, points)), scaled(low), scaled(high))
         return bars._replace(mark=f"(?<=^.{{{onset}}}).+", mark_style=style)
 
     return Sparklines(list(map(line, trends)), low, high, is_log, onset)

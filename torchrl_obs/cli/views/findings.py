@@ -1,5 +1,6 @@
 """What the doctor found."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -10,14 +11,15 @@ from torchrl_obs.cli.views.curves import sparklines
 
 if TYPE_CHECKING:
     from torchrl_obs.doctor.findings import Finding, Report
+    from torchrl_obs.doctor.outline import Outline
 
-# For a finding's signature: the signal, the step at which each bar starts, and the bars.
-Curves = Mapping[str, tuple[str, list[int], list[float | None]]]
+Curves = Mapping[str, "Outline"]
 Field = tuple[str, Cell]
 
 _STYLES = {"critical": "red", "warning": "yellow", "info": "cyan"}
 _LABELS_WIDTH = 12
-_ROLLOUTS_SHOWN, _PHRASES_SHOWN = 2, 3
+_ROLLOUTS_SHOWN, _PHRASES_SHOWN, _ACTIONS_SHOWN, _REASONS_IN_FULL = 2, 3, 4, 3
+_AFTER_WHAT_TO_LOG = re.compile(r"^(Log .+?)(,| with `| as `| in the batch).*|(?<=\d)\. Log .*")
 
 
 def trend_points(width: int | None) -> int:
@@ -52,8 +54,8 @@ def print_failure(
 ) -> None:
     """The earliest finding, then its symptoms. ``argument`` is the run, as it is typed."""
     first, *symptoms = failure
-    worst = min((finding.severity for finding in failure), key=list(_STYLES).index)
-    names = ", then ".join(finding.signature for finding in failure[:2])
+    worst = _worst_first(failure)[0].severity
+    names = ", then ".join(finding.signature for finding in [first, *_worst_first(symptoms)[:1]])
     more = f" and {len(failure) - 2} more" if len(failure) > 2 else ""
     screen.line("")
     title = f"{worst.upper():<{_LABELS_WIDTH}}{names}{more}"
@@ -63,14 +65,22 @@ def print_failure(
         fields += _story(screen, symptom, curves, "then", is_named=True)
     if first.severity != "info":
         fields += [("", "")] if screen.width else []
-        fields += [*_context(screen, first, argument, full), *_actions(failure)]
+        fields += [*_context(screen, first, argument, full), *_actions(failure, full)]
     screen.fields(_labelled(screen, fields))
 
 
-def print_not_checked(screen: Screen, report: "Report") -> None:
-    if report.not_checked:
-        screen.heading("Not checked")
-        screen.fields((c.signature, Styled(c.reason, "dim")) for c in report.not_checked)
+def print_not_checked(screen: Screen, report: "Report", full: bool) -> None:
+    """A foreign log lacks the data of many checks, so each gets only its first clause."""
+    reasons = {check.signature: check.reason for check in report.not_checked}
+    if not reasons:
+        return
+    screen.heading("Not checked")
+    is_brief = not full and len(reasons) > _REASONS_IN_FULL
+    if is_brief:
+        reasons = {name: _AFTER_WHAT_TO_LOG.sub(r"\1.", text) for name, text in reasons.items()}
+    screen.fields((name, Styled(text, "dim")) for name, text in reasons.items())
+    if is_brief:
+        screen.note("--full says how to log each.")
 
 
 def _story(
@@ -86,14 +96,12 @@ def _story(
     else:
         yield "when", f"{when} ({sure})"
         yield label, finding.explanation
-    if finding.signature in curves:
-        yield from _curve(screen, finding, *curves[finding.signature])
+    if (signal := finding.evidence.get("signal", "")) in curves:
+        yield from _curve(screen, finding, signal, curves[signal])
 
 
-def _curve(
-    screen: Screen, finding: "Finding", signal: str, steps: list[int], points: list[float | None]
-) -> Iterator[Field]:
-    drawn = sparklines([points], steps, finding.onset_step, _STYLES[finding.severity])
+def _curve(screen: Screen, finding: "Finding", signal: str, curve: "Outline") -> Iterator[Field]:
+    drawn = sparklines([curve.means], curve.steps, finding.onset_step, _STYLES[finding.severity])
     scale = f"{screen.number(drawn.low)} to {screen.number(drawn.high)}"
     legend = f"{signal}, {scale}{' (log scale)' if drawn.is_log else ''}"
     yield "", drawn.lines[0]
@@ -135,12 +143,18 @@ def _rollout(screen: Screen, rollout: dict[str, Any], full: bool) -> Styled:
     return Styled(f"{about}: {prose.brief(text, limit, full)}", "", "(?s)(?<=: ).*", "italic")
 
 
-def _actions(failure: "list[Finding]") -> Iterator[Field]:
+def _actions(failure: "list[Finding]", full: bool) -> Iterator[Field]:
     """All for the cause. Symptoms pass with it, so each gets only its first."""
-    first, *symptoms = failure
+    first, symptoms = failure[0], _worst_first(failure[1:])
     actions = [*first.actions, *(action for found in symptoms for action in found.actions[:1])]
-    for index, action in enumerate(dict.fromkeys(actions)):
+    for index, action in enumerate(
+        list(dict.fromkeys(actions))[: None if full else _ACTIONS_SHOWN]
+    ):
         yield "or" if index else "try", action
+
+
+def _worst_first(findings: "list[Finding]") -> "list[Finding]":
+    return sorted(findings, key=lambda finding: list(_STYLES).index(finding.severity))
 
 
 def _labelled(screen: Screen, fields: list[Field]) -> Iterator[Field]:

@@ -5,11 +5,10 @@ from typing import Any
 from torchrl_obs.doctor.diff.configs import config_differences
 from torchrl_obs.doctor.diff.parting import NotComparableError, compare_signal
 from torchrl_obs.doctor.diff.prompts import prompt_gaps
+from torchrl_obs.doctor.outline import describe_run
 from torchrl_obs.recording.metric_frames import Series
 from torchrl_obs.run.columns import each_column
-from torchrl_obs.run.listing import describe_status
 from torchrl_obs.run.run import Run
-from torchrl_obs.run.summary import run_name
 
 __all__ = ["diff"]
 
@@ -35,8 +34,8 @@ def diff(a: Run, b: Run, prompts: int = 10, trend_points: int = 24) -> dict[str,
             not_compared.append({"signal": signal, "reason": str(error)})
     compared.sort(key=lambda row: (row["parts_at_step"] is None, row["parts_at_step"]))
     return {
-        "a": _describe(a),
-        "b": _describe(b),
+        "a": describe_run(a),
+        "b": describe_run(b),
         "config": config_differences(a.config, b.config) if a.config and b.config else None,
         "signals": compared,
         "not_compared": not_compared,
@@ -48,10 +47,3 @@ def _logged(signals: dict[str, Series], signal: str, other: str) -> Series:
     if signal not in signals:
         raise NotComparableError(f"Only {other} logs it.")
     return signals[signal]
-
-
-def _describe(run: Run) -> dict[str, Any]:
-    state = describe_status(run.attempts())
-    facts = {key: state[key] for key in ("status", "algorithm", "step", "total_steps")}
-    where = {"name": run_name(run), "path": str(run.location), "format": run.format}
-    return {**where, **facts, "problems": run.problems}

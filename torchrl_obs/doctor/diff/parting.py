@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from torchrl_obs.doctor.outline import outline
 from torchrl_obs.doctor.statistics import Curve, Level, Values, median, noise
 from torchrl_obs.recording.metric_frames import Series
 from torchrl_obs.signals import COMPONENT_PREFIX
@@ -42,15 +43,15 @@ def compare_signal(signal: str, a: Series, b: Series, trend_points: int) -> dict
     stop = int(steps.searchsorted(spell[-1].last_step, "right")) if spell else len(steps)
     points = sum(level.points for level in spell) or len(steps)
     ending = slice(stop - min(points, max(_MIN_POINTS, points // 5)), stop)
-    bars = min(trend_points, len(steps))
+    trends = [outline(Series(steps, values), trend_points) for values in (ours, theirs)]
     return {
         "parts_at_step": spell[0].first_step if spell else None,
         "rejoins_at_step": int(steps[stop]) if stop < len(steps) else None,
         "a": median(ours[ending]),
         "b": median(theirs[ending]),
-        "trend_steps": [int(part[0]) for part in np.array_split(steps, bars)],
-        "trend_a": list(map(median, np.array_split(ours, bars))),
-        "trend_b": list(map(median, np.array_split(theirs, bars))),
+        "trend_steps": trends[0].steps,
+        "trend_a": trends[0].means,
+        "trend_b": trends[1].means,
     }
 
 
