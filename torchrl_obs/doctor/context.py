@@ -73,7 +73,8 @@ def _last_checkpoint(run: Run, onset_step: int) -> dict[str, Any] | None:
 
 def _showing(finding: Finding, rollouts: list[Rollout]) -> tuple[Rollout, ...]:
     with_text = [rollout for rollout in rollouts if rollout["completion_text"] is not None]
-    ranked = sorted((with_text or rollouts)[::-1], key=_RANKS.get(finding.signature, _reward))
+    latest_first = (with_text or rollouts)[::-1]
+    ranked = sorted(latest_first, key=_RANKS.get(finding.signature, _reward))
     return tuple(
         {
             name: shorten(value, _SHOWN_CHARACTERS) if isinstance(value, str) else value

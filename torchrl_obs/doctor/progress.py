@@ -1,5 +1,6 @@
 """What became of the reward. It decides whether an odd curve is learning or a failure."""
 
+import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -45,14 +46,15 @@ class Reward:
     @cached_property
     def scale(self) -> float:
         """About the distance from a bad rollout's reward to a good one's."""
-        means = [level.mean for level in self.curve.stretches]
-        scale = max(map(abs, means))
+        values, noise = self.curve.values, self.curve.noise
+        size, span = max(abs(level.mean) for level in self.curve.stretches), float(np.ptp(values))
+        # Batches so small that noise fills the span reach both ends of the scale. Others do not.
+        estimates = [span if span <= 4 * noise else max(span, 40 * noise)]
         if self._spread is not None:
-            by_spread = 2 * max(level.mean for level in self._spread.stretches)
-            # Zero is a floor only for a reward that is never negative.
-            is_floored = self.curve.values.min() >= 0
-            scale = (min(scale, by_spread) if is_floored else by_spread) or scale
-        return max(scale, 2 * self.curve.noise)
+            estimates.append(2 * max(level.mean for level in self._spread.stretches) or math.inf)
+        if values.min() >= 0:  # Zero is a floor only for a reward that is never negative.
+            estimates.append(size)
+        return max(min(estimates), noise, 0.01 * size)
 
     @cached_property
     def is_constant(self) -> bool:
@@ -125,14 +127,24 @@ class Progress:
         """Unlike ``not improved``, this takes a reward that shows it."""
         return bool(self._rewards) and not self.improved(since)
 
-    def harm(self, since: float) -> Fall | None:
-        """A lasting fall of the reward from a level that it still had around ``since``."""
+    def harm(self, since: float, until: float = math.inf) -> Fall | None:
+        """A lasting fall of the reward that began between these steps, or near them."""
         if self.held_out and not self.held_out.harm and self.held_out.gain(since):
             return None  # The prompts got harder, and the model did not get worse.
         for reward in self._rewards:
-            if (fall := reward.harm) and fall.onset_step >= since - _lead(reward.curve, since):
+            lead = _lead(reward.curve, since)
+            if (fall := reward.harm) and since - lead <= fall.onset_step <= until + 3 * lead:
                 return fall
         return None
+
+    def rose_before_falling(self, since: float) -> bool:
+        """Whether the reward went on from ``since`` to a higher peak, which it then lost."""
+        for reward in self._rewards:
+            if fall := reward.harm:
+                start = min(reward.curve.index(since), len(reward.curve) - 1)
+                then = reward.curve.level(max(0, start - 5), start + 5)
+                return fall.peak.last_step > since and fall.peak.sigmas_above(then) >= _GAIN_SIGMAS
+        return False
 
     @cached_property
     def solved(self) -> bool:

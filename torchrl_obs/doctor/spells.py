@@ -54,8 +54,13 @@ class Spell:
         return float(self.curve.values[self.start : self.stop].mean())
 
     @property
+    def latest(self) -> float:
+        """The median of its last points."""
+        return median(self.curve.values[max(self.start, self.stop - MIN_POINTS) : self.stop])
+
+    @property
     def from_the_start(self) -> bool:
-        return self.start < MIN_POINTS
+        return self.start < min(MIN_POINTS, len(self.curve) / 4)
 
     def symptom(self, severity: Severity, explanation: str, **evidence: Any) -> Symptom:
         """A run that came out of the spell is not lost, so that is a warning at most."""

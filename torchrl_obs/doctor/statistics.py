@@ -13,7 +13,6 @@ Values = NDArray[np.float64]
 _MAD_TO_STD = 1.4826
 # Smoothing and reused batches make neighbours alike, so noise is also measured this far apart.
 _LAG = 4
-_SHORTEST_STRETCH = 4
 _MOST_STRETCHES = 24
 
 
@@ -84,10 +83,11 @@ class Curve:
         sums = np.concatenate([[0.0], np.cumsum(self.values - self.values[0])])
         # The best of n splits of pure noise gains about 2 log n variances.
         least_gain = (2 * math.log(len(self)) + 4) * self.noise**2
+        shortest = min(4, max(2, len(self) // 8))
         edges, pending = [0, len(self)], [(0, len(self))]
         while pending and len(edges) <= _MOST_STRETCHES:
             start, stop = pending.pop(0)
-            gain, split = _best_split(sums[start : stop + 1])
+            gain, split = _best_split(sums[start : stop + 1], shortest)
             if gain > least_gain:
                 edges.append(start + split)
                 pending += [(start + split, stop), (start, start + split)]
@@ -144,13 +144,13 @@ def confidence(evidence: float, least: float) -> float:
     return round(min(0.99, max(0.5, 1 - 0.4 * least / evidence)), 2) if evidence > 0 else 0.5
 
 
-def _best_split(sums: Values) -> tuple[float, int]:
+def _best_split(sums: Values, shortest: int) -> tuple[float, int]:
     """The most squared error that one split removes, and where. ``sums`` is cumulative."""
     points = len(sums) - 1
-    if points < 2 * _SHORTEST_STRETCH:
+    if points < 2 * shortest:
         return 0.0, 0
-    left = np.arange(_SHORTEST_STRETCH, points - _SHORTEST_STRETCH + 1, dtype=np.float64)
-    inner = sums[_SHORTEST_STRETCH : points - _SHORTEST_STRETCH + 1] - sums[0]
+    left = np.arange(shortest, points - shortest + 1, dtype=np.float64)
+    inner = sums[shortest : points - shortest + 1] - sums[0]
     gains = (inner - left * ((sums[-1] - sums[0]) / points)) ** 2 / (left * (points - left))
     best = int(gains.argmax())
-    return float(gains[best]) * points, best + _SHORTEST_STRETCH
+    return float(gains[best]) * points, best + shortest

@@ -18,11 +18,23 @@ _STARVED_POINTS, _STARVED_SHARE = 16, 0.9
 
 
 def by_harm(
-    seen: Observations, spell: Spell, explanation: str, is_lost: bool = False, **evidence: Any
+    seen: Observations,
+    spell: Spell,
+    explanation: str,
+    *,
+    is_lost: bool = False,
+    is_grave: bool = True,
+    **evidence: Any,
 ) -> Symptom:
-    """Critical if the reward fell with it or ``is_lost``, and otherwise a warning."""
+    """Critical if the reward fell with it, and otherwise a warning.
+
+    Args:
+        is_lost: Critical whatever the reward did.
+        is_grave: False where a switch to harder prompts would explain it and the fall alike.
+    """
     # What a run had from its start, and learned with, does not explain a later fall.
-    is_lost = is_lost or bool(not spell.from_the_start and seen.progress.harm(spell.onset_step))
+    if is_grave and not spell.from_the_start:
+        is_lost = is_lost or seen.progress.harm(spell.onset_step, spell.first_step) is not None
     explanation += f" {seen.progress.describe(spell.onset_step)}"
     return spell.symptom("critical" if is_lost else "warning", explanation, **evidence)
 
@@ -58,8 +70,10 @@ def spikes(curve: Curve, subject: str, factor: float, floor: float = 0.0) -> Sym
 
 def is_starved(seen: Observations, spell: Spell) -> bool:
     """Whether hardly any group has taught anything of late, with the task far from solved."""
-    if seen.reward is None or seen.equal_groups is None or seen.reward.height >= _FAR_FROM_SOLVED:
+    if seen.reward is None or seen.reward.height >= _FAR_FROM_SOLVED:
         return False
+    if seen.equal_groups is None:
+        return seen.reward.is_constant and len(seen.reward.curve) >= _STARVED_POINTS
     equal = seen.equal_groups.since(spell.first_step)
     latest = equal[-max(_STARVED_POINTS, len(equal) // 2) :]
     return len(latest) >= _STARVED_POINTS and float(latest.mean()) >= _STARVED_SHARE

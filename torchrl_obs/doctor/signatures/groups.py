@@ -3,7 +3,7 @@
 from torchrl_obs.doctor.findings import Symptom
 from torchrl_obs.doctor.observations import MissingDataError, Observations
 from torchrl_obs.doctor.registry import signature
-from torchrl_obs.doctor.spells import Spell, fall, find_spell
+from torchrl_obs.doctor.spells import MIN_POINTS, Spell, fall, find_spell
 from torchrl_obs.doctor.statistics import Curve
 from torchrl_obs.doctor.verdicts import by_harm
 
@@ -25,7 +25,7 @@ def degenerate_groups(seen: Observations, *, limit: float = 0.7) -> Symptom | No
     if equal is None:
         seen.need("zero_variance_group_frac", "group_reward_std", "reward_std")
         raise MissingDataError
-    spell = find_spell(equal, equal.values, limit, _POINTS)
+    spell = find_spell(equal, equal.values, limit, _enough(equal))
     if spell is None or _was_a_cold_start(seen, spell):
         return None
     told = f"{spell.mean:.0%} of groups have all-equal rewards, and teach nothing."
@@ -60,12 +60,16 @@ def advantage_collapse(seen: Observations, *, shrinkage: float = 10.0) -> Sympto
 
 def _died(seen: Observations, spread: Curve, shrinkage: float, subject: str) -> Symptom | None:
     spell = fall(spread, shrinkage, share=0.85) or find_spell(spread, spread.values == 0, 0.85)
-    if spell is None or spell.points < _POINTS or _was_a_cold_start(seen, spell):
+    if spell is None or spell.points < _enough(spread) or _was_a_cold_start(seen, spell):
         return None
     told = f"{subject} is 0 on nearly every step."
     if spell.baseline is not None:
         told = f"{subject} fell from {spell.baseline:.3g} to {spell.level:.2g}."
     return _unless_solved(seen, spell, told)
+
+
+def _enough(curve: Curve) -> int:
+    return min(_POINTS, max(MIN_POINTS, len(curve) // 2))
 
 
 def _was_a_cold_start(seen: Observations, spell: Spell) -> bool:
@@ -76,10 +80,11 @@ def _unless_solved(seen: Observations, spell: Spell, told: str, **evidence: floa
     progress = seen.progress
     # Groups turn equal as the reward climbs to its top. On a plateau they have another cause.
     approach = (spell.onset_step + int(spell.curve.steps[0])) // 2
-    is_sudden = spell.curve.values[: spell.start].size > _POINTS and _jumped(spell)
+    is_sudden = spell.start > _POINTS and _jumped(spell)
     if progress.solved and not (is_sudden and progress.stagnant(approach)):
         return spell.symptom("info", f"{told} The task is solved: try harder prompts.", **evidence)
-    return by_harm(seen, spell, told, False, **evidence)
+    is_nearly_all = (seen.equal_share(spell.first_step) or 0) >= 0.9
+    return by_harm(seen, spell, told, is_lost=False, is_grave=is_nearly_all, **evidence)
 
 
 def _jumped(spell: Spell) -> bool:

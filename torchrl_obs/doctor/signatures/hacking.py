@@ -38,19 +38,17 @@ def reward_hack_length(
         return None
     progress, onset = seen.progress, spell.onset_step
     told = f"The mean length rose from {spell.baseline:.4g} to {spell.level:.4g} tokens."
-    is_paid = bool(seen.reward and seen.reward.gain(onset))
-    if seen.held_out and seen.held_out.gain(onset):
+    is_paid = seen.reward is not None and seen.reward.gain(onset)
+    if not is_paid or (seen.held_out and seen.held_out.gain(onset)):
         return None
     link = _link(seen, length, reward, spell)
-    if is_paid and link >= (preference if grown else (1 + preference) / 2):
+    if link >= (preference if grown else (1 + preference) / 2):
         told += f" The reward follows it, with a correlation of {link:.2f}."
-    elif grown and is_paid and seen.held_out:
+    elif grown and seen.held_out:
         told += " The training reward rose with it, and the held-out reward did not."
-    elif grown and spell.level >= growth**2 * (spell.baseline or 0) and progress.stagnant(onset):
-        told += " The extra tokens earn nothing."
     else:
         return None
-    is_lost = is_paid and progress.harm(onset) is not None
+    is_lost = progress.harm(onset) is not None
     if is_lost:
         told += f" {progress.describe(onset)}"
     return spell.symptom("critical" if is_lost else "warning", told, correlation=link)
@@ -71,20 +69,22 @@ def format_gaming(seen: Observations, *, min_points: int = 20) -> Symptom | None
     solving = Reward(task)
     if solving.height >= 0.8 or (solving.gain() and not solving.harm):
         return None
+    # If the task was learned and then lost, only what the format gained from there on counts.
+    since = solving.harm.peak.last_step if solving.harm else 0
     for curve in formats:
-        if gain := Reward(curve).gain():
+        if gain := Reward(curve).gain(since, by=0.1):
             before, after = gain
-            halfway = min((before.mean + after.mean) / 2, max(s.mean for s in curve.stretches))
-            learned = next(s.first_step for s in curve.stretches if s.mean >= halfway)
-            points = len(curve.since(learned))
+            high = (s for s in curve.stretches if s.mean >= (before.mean + after.mean) / 2)
+            onset = max(since, next(high, after).first_step)
+            points = len(curve.since(onset))
             if points >= min_points:  # Healthy runs learn the format first too.
+                had = solving.harm.peak if solving.harm else task.stretches[0]
                 told = (
                     f"{curve.name} rose from {before.mean:.3g} to {after.mean:.3g}, while "
-                    f"{task.name} went from {task.stretches[0].mean:.3g} to {solving.now.mean:.3g}."
+                    f"{task.name} went from {had.mean:.3g} to {solving.now.mean:.3g}."
                 )
                 evidence = {"signal": curve.name, "baseline": before.mean, "level": after.mean}
-                sure = confidence(points, 2 * min_points)
-                return Symptom("warning", learned, sure, told, evidence)
+                return Symptom("warning", onset, confidence(points, 2 * min_points), told, evidence)
     return None
 
 

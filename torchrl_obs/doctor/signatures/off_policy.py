@@ -59,4 +59,4 @@ def stale_rollouts(
     if is_cut_off:
         told += " Their age keeps growing, as it does when no new weights arrive."
     is_lost = is_cut_off and seen.progress.stagnant(spell.first_step)
-    return by_harm(seen, spell, told, is_lost, level=latest)
+    return by_harm(seen, spell, told, is_lost=is_lost, level=latest)

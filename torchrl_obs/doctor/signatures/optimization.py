@@ -9,6 +9,9 @@ from torchrl_obs.doctor.spells import above, fall, find_spell, rise
 from torchrl_obs.doctor.statistics import Curve, confidence, quantile
 from torchrl_obs.doctor.verdicts import by_harm, not_finite, spikes
 
+# Spread over millions of weights, this is below the epsilon of Adam.
+_NO_GRADIENT = 1e-4
+
 
 @signature(
     needs="the gradient norm, with `log_training_step(..., grad_norm=)` or as `grad_norm`",
@@ -27,7 +30,7 @@ def grad_pathology(
     skipped_share: float = 0.05,
 ) -> Symptom | None:
     """Gradients are not finite, explode or vanish."""
-    if broken := not_finite(seen, "loss") or not_finite(seen, "grad_norm"):
+    if broken := not_finite(seen, "grad_norm") or not_finite(seen, "loss"):
         return broken
     norm = seen.need("grad_norm")
     return (
@@ -72,7 +75,8 @@ def value_divergence(
         is_wild = spell.level >= growth**2 * float(loss.medians.values[0])
         if spell.ongoing and (is_wild or not seen.progress.improved(spell.onset_step, 0.2)):
             told = f"The value loss rose from {spell.baseline:.3g} to {spell.level:.3g}."
-            return by_harm(seen, spell, told)
+            is_grave = spell.latest >= growth**2 * (spell.baseline or 0)
+            return by_harm(seen, spell, told, is_grave=is_grave)
     if explained := seen.get("explained_variance"):
         # A new critic starts far below zero, and once returns are all equal the ratio is noise.
         spell = find_spell(explained, explained.values <= explained_variance, min_points=30)
@@ -83,14 +87,16 @@ def value_divergence(
 
 
 def _vanished(seen: Observations, norm: Curve, shrinkage: float) -> Symptom | None:
-    spell = fall(norm, shrinkage, share=0.9) or find_spell(norm, norm.values == 0, 0.8, 20)
+    spell = fall(norm, shrinkage, share=0.9) or find_spell(
+        norm, norm.values < _NO_GRADIENT, 0.8, 20
+    )
     if spell is None or not spell.ongoing or seen.progress.solved:
         return None
     if spell.baseline is None:
         if seen.progress.improved():
             return None  # Some trainers log 0 for a norm that they do not measure.
-        zeros = float((norm.since(spell.first_step) == 0).mean())
-        return spell.symptom("warning", f"The gradient is exactly 0 on {zeros:.0%} of steps.")
+        share = float((norm.since(spell.first_step) < _NO_GRADIENT).mean())
+        return spell.symptom("warning", f"The gradient is about 0 on {share:.0%} of steps.")
     told = f"The gradient norm fell from {spell.baseline:.3g} to {spell.level:.3g}."
     equal = seen.equal_share(spell.first_step)
     # All-equal groups explain a missing gradient, and the next prompts may bring it back.

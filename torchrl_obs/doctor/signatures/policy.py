@@ -34,7 +34,7 @@ def kl_blowup(
     surge = _surge(kl, growth, limit * unit / 10)
     for spell in filter(None, [surge, rise(kl, growth / 2, limit * unit)]):
         progress, onset = seen.progress, spell.onset_step
-        level = median(kl.values[spell.stop - 5 : spell.stop])
+        level = spell.latest
         is_earned = progress.improved(onset, by=0.05) and not progress.harm(onset)
         # Every run leaves the reference quickly at first. Later that is no longer learning.
         is_late = spell is surge and kl.index(onset) >= 30 and level >= limit * unit
@@ -42,8 +42,9 @@ def kl_blowup(
             level = max(level, spell.level)
             told = f"The KL to the reference rose from {spell.baseline:.3g} to {level:.3g}."
             is_lost = level >= runaway * unit * (5 if is_earned else 1)
-            return by_harm(seen, spell, told, is_lost, level=level)
-    if far := above(kl, runaway * unit):
+            return by_harm(seen, spell, told, is_lost=is_lost, level=level)
+    far = above(kl, 3 * limit * unit)
+    if far and (far.level >= runaway * unit or seen.progress.stagnant()):
         return by_harm(seen, far, f"The KL to the reference is {far.level:.3g}.")
     return spikes(kl, "The KL to the reference", growth**2, limit * unit)
 
@@ -64,11 +65,13 @@ def entropy_collapse(
     if entropy.values.min() < -floor:
         return None  # That of continuous actions has no zero to fall to.
     spell = fall(entropy, shrinkage, opening=True) or find_spell(entropy, entropy.values < floor)
-    if spell is None:
-        return None
-    level, progress = median(entropy.values[spell.stop - 8 : spell.stop]), seen.progress
+    if spell is None:  # It may have been too low from the start.
+        spell = find_spell(entropy, entropy.values < 10 * floor)
+        if spell is None or not is_starved(seen, spell):
+            return None
+    level = spell.latest
     is_dead = level < floor
-    if not progress.harm(spell.onset_step) and not _is_unearned(seen, spell, is_dead):
+    if not _is_unearned(seen, spell, is_dead):
         return None
     told = f"The entropy is only {level:.2g}."
     if spell.baseline is not None:
@@ -153,4 +156,8 @@ def _is_unearned(seen: Observations, spell: Spell, is_dead: bool) -> bool:
         return is_starved(seen, spell)
     # On a plateau it goes on decaying slowly. A collapse is quick beside the time before it.
     took, before = spell.first_step - spell.onset_step, spell.onset_step - spell.curve.steps[0]
-    return bool(took < before / 2) or (progress.stagnant() and not progress.solved)
+    if took < before / 2 and spell.latest < (spell.baseline or 0) / 10:
+        return True
+    if progress.rose_before_falling(spell.onset_step):
+        return False
+    return progress.stagnant() and not progress.solved

@@ -6,7 +6,8 @@ from torchrl_obs.doctor.findings import Symptom
 from torchrl_obs.doctor.observations import Observations
 from torchrl_obs.doctor.registry import signature
 from torchrl_obs.doctor.rollouts import repetition_by_step
-from torchrl_obs.doctor.spells import MIN_POINTS, Spell, above, fall
+from torchrl_obs.doctor.spells import MIN_POINTS, Spell, above, fall, find_spell
+from torchrl_obs.doctor.statistics import Curve, median
 from torchrl_obs.doctor.verdicts import by_harm, is_starved
 
 _NEEDS_LENGTH = "response lengths, with `log_rollouts` or as `response_length`"
@@ -26,18 +27,17 @@ def truncation(
     seen: Observations, *, limit: float = 0.35, length_share: float = 0.9
 ) -> Symptom | None:
     """Many responses reach the token limit."""
-    if shares := seen.get("truncated_frac"):
-        spell = above(shares, limit)
-        told = spell and f"{spell.level:.0%} of responses are cut off at the token limit."
-    else:
-        spell, cap = _at_the_limit(seen, length_share)
-        told = spell and f"The mean length is {spell.level:.4g}, at a limit of {cap:.0f} tokens."
-    if spell is None or (spell.from_the_start and _is_learning_to_stop(seen, spell)):
-        return None
-    is_most = spell.level >= 0.8 if shares else True
-    if not is_most:  # Harder prompts lengthen the responses and lower the reward at once.
-        return spell.symptom("warning", f"{told} {seen.progress.describe(spell.onset_step)}")
-    return by_harm(seen, spell, str(told), is_lost=_is_hopeless(seen, spell))
+    shares = seen.get("truncated_frac")
+    spell = above(shares, limit) if shares else _at_the_limit(seen, length_share)
+    if spell is None or (spell.from_the_start and not spell.ongoing):
+        return None  # A model that learns to stop is healthy.
+    told = f"The mean length is {spell.level:.4g} tokens, which is about the limit."
+    if shares:
+        told = f"{spell.level:.0%} of responses are cut off at the token limit."
+    if shares and _answers_in_time(seen, spell):
+        return spell.symptom("info", f"{told} {seen.progress.describe(spell.onset_step)}")
+    is_nearly_all = spell.latest >= (0.7 if shares else 0.98 * spell.curve.values.max())
+    return by_harm(seen, spell, told, is_lost=_is_hopeless(seen, spell), is_grave=is_nearly_all)
 
 
 @signature(
@@ -54,14 +54,14 @@ def length_collapse(
     length = seen.need("response_length")
     spell = fall(length, shrinkage, opening=True)
     if spell is None:
-        return None
+        return _always_empty(seen, length)
     told = f"The mean length fell from {spell.baseline:.4g} to {spell.level:.3g} tokens."
     progress, onset = seen.progress, spell.onset_step
-    is_bare = spell.level <= few_tokens
+    is_bare = spell.latest <= max(few_tokens, (spell.baseline or 0) / shrinkage**2)
     if not is_bare and progress.improved(onset) and not progress.harm(onset):
         return spell.symptom("info", f"{told} {progress.describe(onset)}")
     is_lost = is_bare and progress.stagnant() and is_starved(seen, spell)
-    return by_harm(seen, spell, told, is_lost)
+    return by_harm(seen, spell, told, is_lost=is_lost)
 
 
 @signature(
@@ -82,23 +82,30 @@ def repetition_spiral(seen: Observations, *, limit: float = 0.3) -> Symptom | No
     return by_harm(seen, spell, f"{spell.level:.0%} of a response repeats what it already said.")
 
 
-def _at_the_limit(seen: Observations, share: float) -> tuple[Spell | None, float]:
+def _always_empty(seen: Observations, length: Curve) -> Symptom | None:
+    """Responses that are little more than the end-of-sequence token, with no longer ones before."""
+    spell = find_spell(length, length.values < 2)
+    if spell is None or not spell.ongoing or not seen.progress.stagnant():
+        return None
+    if (cut_off := seen.get("truncated_frac")) and median(cut_off.values) > 0.5:
+        return None
+    return by_harm(seen, spell, f"The mean length is only {spell.level:.2g} tokens.")
+
+
+def _at_the_limit(seen: Observations, share: float) -> Spell | None:
     """Without a truncation rate, the limit shows as a greatest length that keeps recurring."""
     length = seen.need("response_length", "truncated_frac")
     longest = (seen.get("response_length_max") or length).values
     cap = float(longest.max())
-    if cap < _SHORTEST_LIMIT or np.count_nonzero(longest >= cap * 0.999) < 3:
-        return None, cap
-    if abs(cap - round(cap)) > 0.01:
-        return None, cap
-    return above(length, share * cap), cap
+    is_limit = np.count_nonzero(longest >= cap * 0.999) >= 3 and abs(cap - round(cap)) < 0.01
+    return above(length, share * cap) if is_limit and cap >= _SHORTEST_LIMIT else None
 
 
-def _is_learning_to_stop(seen: Observations, spell: Spell) -> bool:
-    if not spell.ongoing:
-        return True
-    first, now = spell.curve.stretches[0], spell.curve.stretches[-1]
-    return now.mean < 0.7 * first.mean and seen.progress.improved()
+def _answers_in_time(seen: Observations, spell: Spell) -> bool:
+    """Whether the limit left room from the start, and the task was learned within it."""
+    could_finish = spell.curve.values[:MIN_POINTS].mean() < 0.98
+    is_learned = seen.reward is not None and seen.reward.height >= 0.7
+    return spell.from_the_start and could_finish and is_learned and seen.progress.improved(by=0.5)
 
 
 def _is_hopeless(seen: Observations, spell: Spell) -> bool:

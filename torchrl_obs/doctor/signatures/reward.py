@@ -69,9 +69,12 @@ def no_learning(
     """The reward has never risen beyond its noise."""
     curve = seen.need("reward_mean", "eval_reward")
     reward = seen.reward or seen.held_out
-    if reward is None or any(r.gain() for r in (seen.reward, seen.held_out) if r):
+    if reward is None or any(r.gain(by=0.02) for r in (seen.reward, seen.held_out) if r):
         return None
-    seen.need(curve.name, min_points=min_points)
+    # A row that is logged every few steps is usually their mean, and so counts for more.
+    is_sparse = curve.steps[-1] - curve.steps[0] >= 3 * min_points
+    least = min_points // 3 if is_sparse or reward.is_constant else min_points
+    seen.need(curve.name, min_points=least)
     if reward.height >= 0.8 or any(fall.lost < 2 and fall.depth >= 0.3 for fall in reward.falls):
         return None  # There was nothing left to learn, or it learned and then collapsed.
     first, third = int(curve.steps[0]), max(1, len(curve) // 3)
@@ -84,12 +87,13 @@ def no_learning(
             f"the first third and {late.mean:.3g} in the last, with noise of {curve.noise:.2g}."
         )
     # A flat reward may yet take off, but one that never varies gives nothing to learn from.
-    is_lost = reward.is_constant and len(curve) >= constant_points
+    # A hard task earns nothing until its first success, so that gets twice as long.
+    is_lost = reward.is_constant and len(curve) >= constant_points * (1 if late.mean > 0 else 2)
     is_lost = is_lost and reward is seen.reward and seen.equal_share(first) in (None, 1.0)
     return Symptom(
         "critical" if is_lost else "warning",
         first,
-        confidence(len(curve), min_points),
+        confidence(len(curve), least),
         told,
         {"signal": curve.name, "baseline": early.mean, "level": late.mean, "noise": curve.noise},
     )
