@@ -1,6 +1,7 @@
 """The formats that are folders, or that lie beside other files of their run."""
 
 import json
+import os
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from torchrl.record import CSVLogger
 from torchrl_obs import RecordingError, Run
 from torchrl_obs.importers import axes
 from torchrl_obs.importers.log import Points
+from torchrl_obs.run.listing import list_runs
 
 
 def write(path, text):
@@ -52,6 +54,35 @@ def test_a_torn_checkpoint_gives_way_to_the_one_before(tmp_path):
     assert "checkpoint-3/trainer_state.json is cut off" in Run(tmp_path).problems[0]
     with pytest.raises(RecordingError, match="is cut off"):
         Run(torn)
+
+
+def test_a_run_that_started_over_in_the_same_folder_is_pointed_out(tmp_path):
+    os.utime(save_state(tmp_path / "checkpoint-4", 4), (1e9, 1e9))
+    later = save_state(tmp_path / "checkpoint-2", 2)
+    assert Run(tmp_path).problems == []  # A copy has its files in any order.
+    later.write_text(later.read_text().replace("0.5", "7"))
+    assert "checkpoint-2 was saved later and has another history" in Run(tmp_path).problems[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("1.jsonl", '{"output": "a", "score": 1}'),
+        ("chart.csv", "Step,a - reward\n1,1\n"),
+        ("checkpoint-1/trainer_state.json", '{"log_history": [{"step": 1, "reward": 1}]}'),
+    ],
+)
+def test_a_run_does_not_hide_the_others_in_its_folder(tmp_path, name, text):
+    write(tmp_path / name, text)
+    save_state(tmp_path / "other/checkpoint-2", 2)
+    assert sorted(run["step"] for run in list_runs(tmp_path)) == [1, 2]
+    assert f"other logs too, such as {tmp_path / 'other'}" in Run(tmp_path).problems[0]
+
+
+def test_numbered_files_of_metrics_are_runs_of_their_own(tmp_path):
+    for seed in (0, 1):
+        write(tmp_path / f"{seed}.jsonl", json.dumps({"step": 1, "reward": seed}))
+    assert sorted(run["reward"] for run in list_runs(tmp_path)) == [0, 1]
 
 
 def test_the_folder_of_torchrls_csv_logger(tmp_path):

@@ -1,4 +1,3 @@
-import json
 import math
 from itertools import permutations
 
@@ -12,21 +11,6 @@ from torchrl_obs.importers.tables import parquet
 
 CLEAN = "step,reward,kl\n1,0.5,0.25\n2,-1.5,\n3,2.25,0.125\n"
 SIGNALS = {"step": [1, 2, 3], "reward_mean": [0.5, -1.5, 2.25], "kl": [0.25, None, 0.125]}
-
-
-@pytest.fixture
-def saved(tmp_path):
-    """Saves text, bytes or rows under a name, and gives the path."""
-
-    def save(content, name="log.csv"):
-        path = tmp_path / name
-        path.parent.mkdir(exist_ok=True)
-        if isinstance(content, list):
-            content = "".join(json.dumps(row) + "\n" for row in content)
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
-    return save
 
 
 def column(run, name):

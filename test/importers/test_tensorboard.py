@@ -135,7 +135,12 @@ def test_each_folder_is_a_run(tmp_path):
     assert (run_curves(run), run.problems) == ({"reward": [(1, 2)]}, [])
 
     write_curve(tmp_path, "1", 100, [1], reward=3)
-    assert "hold other runs" in Run(tmp_path).problems[0]
+    assert f"other logs too, such as {tmp_path / 'first'}" in Run(tmp_path).problems[0]
+
+
+def test_a_folder_for_the_evaluation(tmp_path):
+    write_curve(tmp_path / "validation", "1", 100, [1], reward=3)
+    assert Run(tmp_path).signals().to_pylist() == [{"step": 1, "eval_reward": 3}]
 
 
 def test_a_renamed_file(tmp_path):

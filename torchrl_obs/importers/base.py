@@ -59,8 +59,8 @@ class Importer(Protocol):
     """A module, or any other object, that reads one format.
 
     One whose sources can hold several runs also has ``run_names(source) -> list[str]``. It then
-    gets one of those names as ``source.run``. One that reads only its own files of a folder sets
-    ``FILES_ONLY = True``, and a search then goes on with the rest.
+    gets one of those names as ``source.run``. All that is in a folder belongs to its run, unless
+    the importer has ``owns(source, name) -> bool``. A search then goes on with the other entries.
 
     Every importer is imported to look at a path, so it imports optional packages only in ``read``.
 

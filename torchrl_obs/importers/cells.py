@@ -1,6 +1,7 @@
 """From the values of a log to numbers, steps and metrics."""
 
 import math
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
@@ -12,6 +13,8 @@ from torchrl_obs.recording.layout import RecordingError
 from torchrl_obs.text import shorten
 
 _TRUTHS = {"true": 1.0, "false": 0.0}
+# What str() makes of a scalar of torch or NumPy.
+_WRAPPED = re.compile(r"(?:tensor|np\.float\d\d|np\.int\d\d)\(([-+.\w]+)(?:, [^()]{0,200})?\)")
 _BLANKS = {"", "-", "na", "n/a", "#n/a", "<na>", "null", "none"}
 # From the year 2001 to 2286. A smaller number under the name of a time is a duration.
 _UNIX_TIMES = (1e9, 1e10)
@@ -25,8 +28,11 @@ def as_number(value: Any) -> float | None:
     """
     if type(value) is float:
         return value
-    if isinstance(value, str) and "_" in value:  # float() would take the id 2024_01 for a number.
-        return None
+    if isinstance(value, str):
+        if value.endswith(")") and (wrapped := _WRAPPED.fullmatch(value)):
+            value = wrapped[1]
+        if "_" in value:  # float() would take the id 2024_01 for a number.
+            return None
     try:
         return float(value) if isinstance(value, (str, int, float, Decimal)) else None
     except ValueError:

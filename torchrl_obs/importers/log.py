@@ -91,6 +91,7 @@ class Log:
     Attributes:
         algorithm: A name such as ``"grpo"``, if the log says.
         total_steps: The planned last step, if the log says.
+        names: Of the metrics so far.
         problems: What was skipped or had to be assumed, as sentences for the user.
 
     Raises:
@@ -110,7 +111,7 @@ class Log:
         self.algorithm: str | None = None
         self.total_steps: int | None = None
         self.problems: list[str] = []
-        self._names: set[str] = set()
+        self.names: set[str] = set()
         self._guard = _Reporter(self)
 
     @property
@@ -132,7 +133,7 @@ class Log:
         if names not in rows:
             self._count(names)
             rows[names] = array("d")
-        rows[names].extend((step, _moment(time) or math.nan, *metrics.values()))
+        rows[names].fromlist([step, _moment(time) or math.nan, *metrics.values()])
 
     def add_series(
         self, name: str, steps: ArrayLike, values: ArrayLike, times: ArrayLike | None = None
@@ -174,6 +175,15 @@ class Log:
             key = printable(name), parent and printable(parent)
             lengths = self.attempts[-1].phases.setdefault(key, array("d"))
             lengths.extend((_checked(step), seconds))
+
+    def prefix_metrics(self, prefix: str) -> None:
+        """Rename every metric that has been added."""
+        self.names = {prefix + name for name in self.names}
+        for attempt in self.attempts:
+            attempt.series = {prefix + name: added for name, added in attempt.series.items()}
+            attempt.rows = {
+                tuple(prefix + name for name in names): rows for names, rows in attempt.rows.items()
+            }
 
     def set_config(self, config: Mapping[str, Any]) -> None:
         """Secrets are removed. An attempt without a config has that of the one before."""
@@ -224,8 +234,8 @@ class Log:
         attempt.last_step = max(_checked(highest), attempt.last_step or 0)
 
     def _count(self, names: Iterable[str]) -> None:
-        self._names.update(names)
-        if len(self._names) > MAX_METRIC_NAMES:
+        self.names.update(names)
+        if len(self.names) > MAX_METRIC_NAMES:
             raise RecordingError(f"It has more than {MAX_METRIC_NAMES:,} metric names, the limit.")
 
 

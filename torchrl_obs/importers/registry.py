@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, cast
 
 from torchrl_obs.guard import log
 from torchrl_obs.importers.base import Importer, Source
+from torchrl_obs.importers.search import owned_entries, search
 from torchrl_obs.recording.layout import RecordingError
 
 if TYPE_CHECKING:
@@ -57,11 +58,14 @@ def read(importer: Importer, source: Source) -> "Log":
     """Read a source. The message of a ``RecordingError`` always names it."""
     with _naming(importer, source):
         log = importer.read(source)
-        if not any(
-            a.last_step is not None or a.events or a.phases or a.error for a in log.attempts
-        ):
-            raise RecordingError(" ".join(["It holds no metrics or rollouts.", *log.problems[:2]]))
-        return log
+    if len(owned_entries(importer, source)) < len(source.entries):
+        others = (found.path for found in search(source.path) if found.path != source.path)
+        if other := next(others, None):
+            log.report(f"The folder holds other logs too, such as {other}. Open them by name.")
+    if not any(a.last_step is not None or a.events or a.phases or a.error for a in log.attempts):
+        cause = " ".join(["It holds no metrics or rollouts.", *log.problems[:2]])
+        raise _unreadable(importer, source, cause)
+    return log
 
 
 @contextmanager
@@ -71,4 +75,8 @@ def _naming(importer: Importer, source: Source) -> Iterator[None]:
     except RecordingError as error:
         if str(source.path) in str(error):
             raise
-        raise RecordingError(f"Cannot read {source.path} as {importer.FORMAT}. {error}") from None
+        raise _unreadable(importer, source, str(error)) from None
+
+
+def _unreadable(importer: Importer, source: Source, cause: str) -> RecordingError:
+    return RecordingError(f"Cannot read {source.path} as {importer.FORMAT}. {cause}")

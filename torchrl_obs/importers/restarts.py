@@ -11,9 +11,14 @@ from torchrl_obs.importers.log import Log, Points
 
 
 class Restarts:
-    """Follows rows that hold several metrics each."""
+    """Follows rows that hold several metrics each.
+
+    Attributes:
+        repeated: The first step that has two rows of the same metrics within one attempt.
+    """
 
     def __init__(self) -> None:
+        self.repeated: int | None = None
         self._logged: dict[int, frozenset[str]] = {}
         self._shared: dict[frozenset[str], frozenset[str]] = {}
         self._previous = self._highest = -1
@@ -23,9 +28,11 @@ class Restarts:
         before = self._logged.get(step, frozenset())
         went_back = step < self._highest and step != self._previous
         # Most of its names, since every row may have an epoch.
-        is_restart = went_back and 2 * len(before.intersection(names)) > len(names)
-        if is_restart:
+        is_repeat = bool(before) and 2 * len(before.intersection(names)) > len(names)
+        if is_restart := went_back and is_repeat:
             self._logged, self._highest, before = {}, -1, frozenset()
+        elif is_repeat and self.repeated is None:
+            self.repeated = step
         now = before.union(names)
         self._logged[step] = self._shared.setdefault(now, now)
         self._previous, self._highest = step, max(step, self._highest)

@@ -19,7 +19,7 @@ class Found(NamedTuple):
 
 
 def search(root: Path) -> Iterator[Found]:
-    """At any depth. What lies in a run's folder belongs to that run, unless it is a recording."""
+    """At any depth. Of what belongs to a run's folder, only recordings are found apart."""
     recordings, files = _walk(root)
     yield from map(Found, sorted(recordings))
     taken = set(recordings)
@@ -33,21 +33,25 @@ def search(root: Path) -> Iterator[Found]:
     for folder in sorted(folders):
         if not taken.isdisjoint(_up_to(root, folder)):
             continue
-        if importer := _importer_of(folder):
+        if importer := _importer_of(source := Source(folder, named=False)):
             yield Found(folder, importer)
-            if not getattr(importer, "FILES_ONLY", False):
-                taken.add(folder)
-                continue
+            taken.update(folder / name for name in owned_entries(importer, source))
         for path in sorted(files.get(folder, ())):
-            if (other := _importer_of(path)) and other is not importer:
-                yield Found(path, other)
+            if path not in taken and (importer := _importer_of(Source(path, named=False))):
+                yield Found(path, importer)
 
 
-def _importer_of(path: Path) -> Importer | None:
+def owned_entries(importer: Importer, folder: Source) -> list[str]:
+    """Those that belong to the run that this folder is."""
+    owns = getattr(importer, "owns", None)
+    return [name for name in folder.entries if owns is None or owns(folder, name)]
+
+
+def _importer_of(source: Source) -> Importer | None:
     from torchrl_obs.importers.registry import importer_of
 
     with suppress(OSError):
-        return importer_of(Source(path, named=False))
+        return importer_of(source)
     return None
 
 

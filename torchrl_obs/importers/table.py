@@ -1,37 +1,42 @@
 """CSV, TSV, JSON, JSON Lines and Parquet tables of metrics or rollouts, W&B's history included."""
 
 import re
+from itertools import islice
 from pathlib import Path
 
+from torchrl_obs.importers import held_out
 from torchrl_obs.importers.base import Source
 from torchrl_obs.importers.log import Log
-from torchrl_obs.importers.tables import columns, records
-from torchrl_obs.importers.tables.files import Row, is_table, read_rows
+from torchrl_obs.importers.tables import records, runs
+from torchrl_obs.importers.tables.files import is_table, read_rows
 from torchrl_obs.importers.tables.layout import Table
 from torchrl_obs.importers.tables.metrics import add_metrics
 from torchrl_obs.importers.tables.rollouts import Rollouts, holds_rollouts
-from torchrl_obs.signals import is_evaluation
+from torchrl_obs.importers.tables.whole_columns import add_whole_columns
+from torchrl_obs.recording.layout import RecordingError
+from torchrl_obs.signals import SPELLINGS
 
 FORMAT = "a table"
 
 # TRL and verl write the rollouts of each step to a file of its own.
 _STEP_FILE = re.compile(r"completions_([0-9]{1,15})\.parquet|([0-9]{1,15})\.jsonl")
+_COPY_NUMBER = re.compile(r" ?\([0-9]+\)$")
 
 
 def recognises(source: Source) -> bool:
     if not source.entries:
         return is_table(source)
-    files = step_files(source)
-    return bool(files) and is_table(Source(files[-1][1], source.named))
+    # The last file may be half written.
+    return any(_holds_rollouts(path) for _, path in reversed(step_files(source)[-2:]))
+
+
+def owns(source: Source, name: str) -> bool:
+    return _step_in_name(name) is not None
 
 
 def run_names(source: Source) -> list[str]:
     """The values in a column such as ``run``."""
-    if source.entries:
-        return []
-    table = Table.of(read_rows(source, report=lambda problem: None))
-    column = _run_column(table)
-    return list({_run_of(row, column): None for row in table.rows}) if column else []
+    return [] if source.entries else list(dict.fromkeys(runs.find_runs(_quietly(source)).values()))
 
 
 def read(source: Source) -> Log:
@@ -40,18 +45,25 @@ def read(source: Source) -> Log:
         add_step_files(log, source).add_statistics()
         return log
     table = Table.of(read_rows(source, log.report))
-    if source.run is not None and (column := _run_column(table)):
-        table = Table.of(row for row in table.rows if _run_of(row, column) == source.run)
+    if source.run is not None:
+        names = runs.find_runs(_quietly(source))
+        rows = (row for labels, row in runs.labelled(table) if names.get(labels) == source.run)
+        table = Table.of(rows)
     if records.holds_events(table):
         records.add_events(log, table)
     elif records.holds_phases(table):
         records.add_phases(log, table)
     elif holds_rollouts(table):
         rollouts = Rollouts(log)
-        rollouts.add(table, _step_in_name(source.path.name), _is_held_out(source.path))
+        step = _step_in_name(source.path.name)
+        # A file that is named after its step has the rest of its name in its folder's.
+        named = source.path if step is None else source.path.absolute().parent
+        rollouts.add(table, step, held_out.holds_an_evaluation(log, named))
         rollouts.add_statistics()
     else:
-        add_metrics(log, table, _metric_in_name(source.path))
+        if source.run is not None or not add_whole_columns(log, source, table):
+            add_metrics(log, table, _metric_in_name(source.path))
+        held_out.mark_by_name(log, source.path)
     return log
 
 
@@ -65,7 +77,7 @@ def add_step_files(log: Log, folder: Source) -> Rollouts:
     for step, path in step_files(folder):
         table = Table.of(read_rows(Source(path), log.report))
         if holds_rollouts(table):
-            rollouts.add(table, step, _is_held_out(folder.path))
+            rollouts.add(table, step, held_out.holds_an_evaluation(log, folder.path.absolute()))
         else:
             log.report(f"Skipped {path.name}, which holds no rollouts.")
     return rollouts
@@ -75,22 +87,23 @@ def _step_in_name(name: str) -> int | None:
     return int(match[1] or match[2]) if (match := _STEP_FILE.fullmatch(name)) else None
 
 
-def _is_held_out(path: Path) -> bool:
-    """Anything may be called a test, so that word does not count in a file's name."""
-    return is_evaluation(path.stem.lower().replace("test", ""))
+def _quietly(source: Source) -> Table:
+    """For a look ahead of the reading, which reports the problems."""
+    return Table.of(read_rows(source, report=lambda problem: None))
+
+
+def _holds_rollouts(path: Path) -> bool:
+    try:
+        rows = read_rows(Source(path), report=lambda problem: None)
+        return holds_rollouts(Table.of(islice(rows, 1)))
+    except RecordingError:
+        return False
 
 
 def _metric_in_name(path: Path) -> str:
-    """TensorBoard downloads a chart as ``run-<run>-tag-<metric>.csv``."""
-    return path.stem.rpartition("-tag-")[2]
-
-
-def _run_column(table: Table) -> str | None:
-    """A seed tells runs apart where several rows of metrics have the same step."""
-    steps = [str(row.get(name)) for name in table.step_columns()[:1] for row in table.first_rows]
-    has_seeds = len(set(steps)) < len(steps) and not holds_rollouts(table)
-    return table.column([*columns.RUN, "seed"] if has_seeds else columns.RUN)
-
-
-def _run_of(row: Row, column: str) -> str:
-    return str(row.pop(column, ""))
+    """TensorBoard downloads a chart as ``run-<run>-tag-<metric>.csv``, with ``_`` for ``/``."""
+    name = _COPY_NUMBER.sub("", path.stem.rpartition("-tag-")[2])
+    known = (s if isinstance(s, str) else s.name for each in SPELLINGS.values() for s in each)
+    spelled = (prefix + spelling for spelling in known for prefix in ("", "train/"))
+    fitting = (spelling for spelling in spelled if spelling.replace("/", "_") == name)
+    return min(fitting, key=lambda spelling: spelling.count("/"), default=name)

@@ -1,6 +1,7 @@
 """``trainer_state.json`` of TRL and Transformers, or the folder that it was saved in."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from torchrl_obs.importers.cells import as_number, as_step
 from torchrl_obs.importers.json_files import load_json
 from torchrl_obs.importers.log import Log
 from torchrl_obs.importers.table import add_step_files
-from torchrl_obs.importers.tables.files import objects_in
+from torchrl_obs.importers.tables.documents import objects_in
 from torchrl_obs.importers.tables.layout import Table
 from torchrl_obs.importers.tables.metrics import add_metrics
 from torchrl_obs.recording.layout import RecordingError
@@ -29,9 +30,15 @@ def recognises(source: Source) -> bool:
     return (source.named or source.path.suffix == ".json") and bool(_HISTORY.match(source.text))
 
 
+def owns(source: Source, name: str) -> bool:
+    """A folder with checkpoints of its own is the output of another run."""
+    return not any((source.path / name).glob(f"checkpoint-*/{FORMAT}"))
+
+
 def read(source: Source) -> Log:
     log = Log()
     state = _latest_state(source, log) if source.entries else _load(source.path)
+    _check_for_a_later_run(source, state, log)
     add_metrics(log, Table.of(state["log_history"]))
     log.set_config({key: state[key] for key in (*_SETTINGS, *_INTERVALS) if key in state})
     if (planned := as_number(state.get("max_steps")) or 0) > 0:
@@ -67,6 +74,23 @@ def _latest_state(folder: Source, log: Log) -> dict[str, Any]:
         except RecordingError as error:
             log.report(f"Skipped a checkpoint. {error}")
     return state or {"log_history": []}
+
+
+def _check_for_a_later_run(folder: Source, state: dict[str, Any], log: Log) -> None:
+    """One that starts over in the same folder leaves the higher checkpoints of the old one."""
+    checkpoints = _checkpoints(folder)
+    if not checkpoints:
+        return
+    step, newest = max(checkpoints, key=lambda found: ((found[1] / FORMAT).stat().st_mtime, found))
+    if step < _step_of(state):
+        with suppress(RecordingError):
+            history = _load(newest / FORMAT)["log_history"]
+            # As text, a NaN equals itself.
+            if repr(history) != repr(state["log_history"][: len(history)]):
+                log.report(
+                    f"{newest} was saved later and has another history, so it is of another run. "
+                    "Open it by name."
+                )
 
 
 def _load(path: Path) -> dict[str, Any]:

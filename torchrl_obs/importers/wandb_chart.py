@@ -11,7 +11,6 @@ from torchrl_obs.importers.tables.metrics import add_metrics
 from torchrl_obs.recording.layout import RecordingError
 
 FORMAT = "a W&B chart export"
-FILES_ONLY = True
 
 _BETWEEN = " - "
 _BAND = ("__MIN", "__MAX")
@@ -19,6 +18,11 @@ _BAND = ("__MIN", "__MAX")
 
 def recognises(source: Source) -> bool:
     return any(_charts(source))
+
+
+def owns(source: Source, name: str) -> bool:
+    path = source.path / name
+    return path.is_file() and recognises(Source(path, named=False))
 
 
 def run_names(source: Source) -> list[str]:

@@ -17,6 +17,7 @@ STEP = (
     "train/step",
     "train_step",
     "training_step",
+    "optimizer_step",
     "global_steps",
     "current_steps",
     "training_iteration",
@@ -26,13 +27,18 @@ STEP = (
     "_step",
     "steps",
     "time/total_timesteps",
+    "total_timesteps",
+    "timesteps",
+    "timestep",
 )
 # These serve as the step where there is no other, if they are whole numbers.
 COUNTER = ("epoch", "episode")
 TIME = ("_timestamp", "_wall_time", "timestamp", "wall_time", "time")
-RUN = ("run", "run_name", "run_id", "experiment", "experiment_name", "trial_id")
-SPLIT = ("split", "mode", "phase", "stage")
-METRIC = ("metric", "metric_name", "tag", "key", "name")
+RUN = ("run", "run_name", "run_id", "experiment", "experiment_name", "trial_id", "dir_name")
+SETTING = ("algorithm", "algo", "method", "model", "model_name", "variant", "trial", "seed")
+SPLIT = ("split", "data_split", "subset", "set", "mode", "phase", "stage", "type", "kind", "event")
+IS_EVALUATION = ("is_eval", "is_evaluation", "is_val", "is_validation", "is_test")
+METRIC = ("metric", "metric_name", "tag", "key", "name", "variable")
 
 # These hold text even where a model answers with nothing but numbers.
 TEXT = ("completion_text", "completion", "response", "prompt_text", "prompt")

@@ -9,6 +9,8 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from torchrl_obs.importers.base import HEAD_BYTES, Source
 from torchrl_obs.importers.cells import as_number
 from torchrl_obs.importers.lines import MAX_LINE_CHARACTERS, lines_of
@@ -50,13 +52,11 @@ def find_header(source: Source, is_header: Callable[[list[str]], bool]) -> Heade
     """The first row of two or more names that ``is_header``. Titles may stand above it."""
     found = []
     for delimiter in ",;\t":
-        rows = _first_rows(source, delimiter)
-        for position, row in enumerate(rows[:_MAX_ROWS_ABOVE_HEADER]):
+        for position, row in enumerate(_first_rows(source, delimiter, _MAX_ROWS_ABOVE_HEADER)):
             if _are_names(row) and is_header(_names(row)):
                 is_spaced = all(cell.startswith(" ") for cell in row[1:])
-                found.append(
-                    Header(_names(row), delimiter, position, rows[position + 1 :], is_spaced)
-                )
+                below = _first_rows(source, delimiter)[position + 1 :]
+                found.append(Header(_names(row), delimiter, position, below, is_spaced))
                 break
     header = max(found, key=lambda header: len(header.names), default=None)
     if header and not header.first_rows:  # It may go on beyond the start of the file.
@@ -107,16 +107,41 @@ def read_rows(
         yield row
 
 
+def read_numbers(source: Source, header: Header) -> pa.Table | None:
+    """``None`` if ``read_rows`` would have anything to mend, skip or report."""
+    from pyarrow import csv as arrow_csv
+
+    with source.path.open("rb") as file:
+        file.seek(-1, io.SEEK_END)
+        if file.read() != b"\n" or header.position or not source.encoding.startswith("utf-8"):
+            return None
+        file.seek(0)
+        keys = [str(position) for position in range(len(header.names))]
+        options = (
+            arrow_csv.ReadOptions(column_names=keys, skip_rows=1, use_threads=False),
+            arrow_csv.ParseOptions(delimiter=header.delimiter, quote_char=False),
+            arrow_csv.ConvertOptions(
+                column_types=dict.fromkeys(keys, pa.float64()), null_values=[""]
+            ),
+        )
+        try:
+            table = arrow_csv.read_csv(file, *options)
+        except pa.ArrowException:
+            return None
+    names = {key: name for key, name in zip(keys, header.names, strict=True) if name}
+    return table.select(list(names)).rename_columns(list(names.values()))
+
+
 def unescaped(text: str) -> str:
     return _ESCAPED_FORMULA.sub("", text)
 
 
-def _first_rows(source: Source, delimiter: str) -> list[list[str]]:
+def _first_rows(source: Source, delimiter: str, count: int = _FIRST_ROWS) -> list[list[str]]:
     rows: list[list[str]] = []
+    start = io.StringIO(source.text, newline="")
     with suppress(csv.Error):
-        start = io.StringIO(source.text, newline="")
-        rows.extend(islice(csv.reader(start, delimiter=delimiter), _FIRST_ROWS))
-    if rows and len(source.head) == HEAD_BYTES:
+        rows.extend(islice(csv.reader(start, delimiter=delimiter), count))
+    if rows and len(source.head) == HEAD_BYTES and not start.read(1):
         del rows[-1][-1:]  # The start of the file may end within a cell.
     return rows
 

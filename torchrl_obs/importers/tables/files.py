@@ -1,14 +1,16 @@
 """The rows of a table in any of its file formats."""
 
-import re
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
-from torchrl_obs.importers.base import Source
+import pyarrow as pa
+
+from torchrl_obs.importers.base import HEAD_BYTES, Source
 from torchrl_obs.importers.cells import as_number
 from torchrl_obs.importers.json_files import json_lines, load_json, parsed
-from torchrl_obs.importers.tables import columns, delimited, parquet
+from torchrl_obs.importers.lines import MAX_LINE_CHARACTERS
+from torchrl_obs.importers.tables import columns, delimited, documents, parquet
 from torchrl_obs.recording.layout import RecordingError
 from torchrl_obs.signals import candidates
 
@@ -16,7 +18,8 @@ Row = dict[str, Any]
 
 _LINES_SUFFIXES = (".jsonl", ".ndjson")
 _SUFFIXES = (*delimited.SUFFIXES, *_LINES_SUFFIXES, ".json", ".parquet")
-_JSON_LIST = re.compile(r"\s*\[\s*\{\s*\"")
+# verl's file logger, and others, put a row's metrics under one key.
+_WRAPPERS = ("data", "metrics", "logs")
 
 
 def is_table(source: Source) -> bool:
@@ -25,7 +28,9 @@ def is_table(source: Source) -> bool:
         return False
     if source.head.startswith(parquet.MARK):
         return source.named or _parquet_has_step(source)
-    if _JSON_LIST.match(source.text) or _is_json_lines(source):
+    if source.named and documents.is_object_of_columns(source):
+        return True
+    if documents.is_list(source) or _is_json_lines(source):
         return source.named or bool(columns.MENTIONS_STEP.search(source.text))
     return _header(source) is not None
 
@@ -33,20 +38,38 @@ def is_table(source: Source) -> bool:
 def read_rows(source: Source, report: Callable[[str], None]) -> Iterator[Row]:
     if source.head.startswith(parquet.MARK):
         return parquet.read_rows(source)
-    if _JSON_LIST.match(source.text):
-        return iter(objects_in(load_json(source), source.path.name))
+    if _is_document(source):
+        return map(_unwrapped, documents.rows_in(load_json(source), source.path.name, report))
     if _is_json_lines(source):
-        return json_lines(source, report)
+        return map(_unwrapped, json_lines(source, report))
     if header := _header(source):
         return delimited.read_rows(source, header, report)
     report(f"Skipped {source.path.name}, which is empty or is no table.")
     return iter(())
 
 
-def objects_in(rows: Any, name: str) -> list[Row]:
-    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
-        raise RecordingError(f"{name} is not a list of objects.")
-    return rows
+def read_numbers(source: Source) -> pa.Table | None:
+    """All of a CSV or Parquet file as float64, if each cell is a plain number or is empty."""
+    if source.head.startswith(parquet.MARK):
+        return parquet.read_numbers(source)
+    header = None if _is_document(source) or _is_json_lines(source) else _header(source)
+    return delimited.read_numbers(source, header) if header else None
+
+
+def _unwrapped(row: Row) -> Row:
+    for wrapper in _WRAPPERS:
+        if isinstance(row.get(wrapper), dict):
+            row |= {name: cell for name, cell in row.pop(wrapper).items() if name not in row}
+    return row
+
+
+def _is_document(source: Source) -> bool:
+    if not documents.is_object_of_columns(source):
+        return documents.is_list(source)
+    # One line of JSON Lines may be longer than the start of the file.
+    with source.open_text() as file:
+        first = file.readline(MAX_LINE_CHARACTERS).strip()
+        return not (first.endswith("}") and file.read(HEAD_BYTES).strip())
 
 
 def _is_json_lines(source: Source) -> bool:

@@ -3,14 +3,15 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, filterfalse, islice
+from itertools import chain, filterfalse, islice, pairwise
 from typing import Any
 
-from torchrl_obs.importers.cells import as_number, as_step, is_blank
+from torchrl_obs.importers.cells import as_number, as_step, as_time, is_blank
 from torchrl_obs.importers.log import Log
 from torchrl_obs.importers.tables import columns
 from torchrl_obs.importers.tables.files import Row
 from torchrl_obs.recording.layout import RecordingError
+from torchrl_obs.signals import is_evaluation
 
 _FIRST_ROWS = 1000
 
@@ -39,6 +40,14 @@ class Table:
     def is_wandb_history(self) -> bool:
         return "_step" in self.filled
 
+    @property
+    def is_long(self) -> bool:
+        return len(self.first_rows) == _FIRST_ROWS
+
+    def time_column(self) -> str | None:
+        names = columns.called(columns.TIME, self.filled)
+        return next((name for name in names if any(map(as_time, self._cells(name)))), None)
+
     def column(self, names: Iterable[str]) -> str | None:
         return columns.first_called(names, self.filled)
 
@@ -55,9 +64,13 @@ class Table:
             return names
         # A first column called step is the axis, as in our own exports. Others may count epochs.
         leading = columns.called(["step"], islice(self.filled, 1))
+        counters = list(filter(self._is_whole, columns.called(columns.COUNTER, self.filled)))
         if names := leading + columns.called(columns.STEP, self.filled):
-            return [max(names, key=self.filled.__getitem__)]
-        return list(filter(self._is_whole, columns.called(columns.COUNTER, self.filled)))[:1]
+            name = max(names, key=self.filled.__getitem__)
+            # With a row for each episode, steps that go up and down are the lengths of those.
+            rising = [c for c in counters if all(move > 0 for move in self._moves(c))]
+            return rising[:1] if rising and any(move < 0 for move in self._moves(name)) else [name]
+        return counters[:1]
 
     def by_step(self, names: list[str], log: Log) -> Iterator[tuple[int, Row]]:
         """Each row and its step, which is taken out of it. A row without one is reported."""
@@ -82,7 +95,13 @@ class Table:
         if "train/step" in self.filled and "rollout/step" in self.filled:
             return ["rollout/step"]  # slime counts updates and rollouts apart.
         # TorchRL logs the step once for each prefix.
-        return [name for name in self.filled if name.endswith("/step") and self._is_whole(name)]
+        names = [n for n in self.filled if n.rpartition("/")[2] == "step" and self._is_whole(n)]
+        return [] if all(map(is_evaluation, names)) else names
+
+    def _moves(self, name: str) -> list[float]:
+        """From each row to the next. It is 0 where either has no number."""
+        numbers = [as_number(row.get(name)) for row in self.first_rows]
+        return [0 if a is None or b is None else b - a for a, b in pairwise(numbers)]
 
     def _is_whole(self, name: str) -> bool:
         numbers = map(as_number, self._cells(name))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from torchrl_obs.importers.cells import as_number, is_blank
+from torchrl_obs.importers.held_out import split_of
 from torchrl_obs.importers.json_files import parsed
 from torchrl_obs.importers.log import Log
 from torchrl_obs.importers.tables import columns
@@ -16,7 +17,7 @@ from torchrl_obs.importers.tables.delimited import unescaped
 from torchrl_obs.importers.tables.files import Row
 from torchrl_obs.importers.tables.layout import Table
 from torchrl_obs.recording.records import TEXT_COLUMNS
-from torchrl_obs.signals import candidates, is_evaluation
+from torchrl_obs.signals import candidates
 
 _NUMBERS = ("reward_total", "advantage", "completion_len", "truncated", "policy_version")
 _STRUCTURES = ("turns", "reward_components", "metadata")
@@ -30,9 +31,11 @@ def holds_rollouts(table: Table) -> bool:
         return True
     has_text = table.text_column([*columns.ROLLOUT["completion_text"], *columns.ROLLOUT["turns"]])
     has_text = has_text or table.column(set(columns.TEXT) & set(columns.ROLLOUT["completion_text"]))
-    return bool(has_text) and candidates(table.filled).keys().isdisjoint(
-        ["loss", "grad_norm", "lr"]
-    )
+    signals = candidates(table.filled).keys()
+    steps = [str(row.get(name)) for name in table.step_columns()[:1] for row in table.first_rows]
+    has_a_row_per_step = 1 < len(set(steps)) == len(steps)
+    of_training = ["loss", "grad_norm", "lr", *(["kl", "entropy"] if has_a_row_per_step else [])]
+    return bool(has_text) and signals.isdisjoint(of_training)
 
 
 class Rollouts:
@@ -40,18 +43,22 @@ class Rollouts:
 
     def __init__(self, log: Log) -> None:
         self._log = log
+        self._seen: set[int] = set()
+        self._latest, self._went_back = -1, False
         self._numbers: defaultdict[tuple[int, str, str], array[float]] = defaultdict(
             lambda: array("d")
         )
 
     def add(self, table: Table, step: int | None = None, evaluation: bool = False) -> None:
         """``step`` is for a table that has no column of steps."""
-        steps, split = table.step_columns(), table.text_column(columns.SPLIT)
+        steps = table.step_columns()
         if not steps and step is None:
             self._log.report("It has no column of steps, so all its rollouts are at step 0.")
         rows = table.by_step(steps, self._log) if steps else ((step or 0, r) for r in table.rows)
         for at, sample in self._samples(table, rows):
-            held_out = evaluation or is_evaluation(str(sample.get(split or "", "")))
+            held_out = evaluation or bool(split_of(sample))
+            if not held_out:
+                self._follow(at)
             for field in _NUMBERS[:-1]:
                 if isinstance(value := sample.get(field), float) and math.isfinite(value):
                     self._numbers[at, "eval" if held_out else "rollout", field].append(value)
@@ -63,6 +70,17 @@ class Rollouts:
             with np.errstate(all="ignore"):
                 statistics = _statistics(field, np.asarray(values))
             self._log.add_row(step, {f"{prefix}/{k}": value for k, value in statistics.items()})
+
+    def _follow(self, step: int) -> None:
+        """A restart looks like rollouts that were sorted or came late, so the user must tell."""
+        if step < self._latest and step in self._seen and not self._went_back:
+            self._went_back = True
+            self._log.report(
+                f"Its rollouts return to step {step} after step {self._latest}. If the run was "
+                "restarted there, those from before and after are mixed."
+            )
+        self._latest = step
+        self._seen.add(step)
 
     def _samples(self, table: Table, rows: Iterable[tuple[int, Row]]) -> Iterator[tuple[int, Row]]:
         # A column that is empty at first may be filled later.

@@ -16,10 +16,10 @@ from pathlib import Path
 
 from torchrl_obs.extras import require_extra
 from torchrl_obs.importers.base import Source
+from torchrl_obs.importers.held_out import mark_by_name
 from torchrl_obs.importers.log import Log
 
 FORMAT = "TensorBoard events"
-FILES_ONLY = True
 
 # Not the hidden twins that macOS and rsync make, nor the markers of the profiler and of SageMaker.
 _EVENT_FILE = re.compile(r"(?!\.).*\btfevents\b(?!.*\.(profile-empty|sagemaker-uploaded)$)", re.I)
@@ -31,14 +31,16 @@ def recognises(source: Source) -> bool:
     return bool(_event_files(source))
 
 
+def owns(source: Source, name: str) -> bool:
+    return bool(_EVENT_FILE.match(name))
+
+
 def read(source: Source) -> Log:
     require_extra("tensorboard", "tensorboard", "google_crc32c")
     from torchrl_obs.importers.tensorboard.events import read_events
 
     log = read_events(_event_files(source))
-    inner = (name for name in source.entries if any((source.path / name).glob("*tfevents*")))
-    if other := next(inner, None):
-        log.report(f"Folders such as {source.path / other} hold other runs. Open them by name.")
+    mark_by_name(log, source.path.absolute() if source.entries else source.path.absolute().parent)
     return log
 
 
