@@ -43,6 +43,8 @@ def watch(
 
     if not 0 < poll <= _LONGEST_POLL_S:
         raise typer.BadParameter(f"--poll must be above 0, and at most {_LONGEST_POLL_S}")
+    if path.startswith(("http://", "https://")):
+        raise typer.BadParameter("RUN is a path. A URL goes after --webhook")
     if math.isnan(wait_for_restart):
         raise typer.BadParameter("--wait-for-restart must be a number")
     watcher = Watcher(

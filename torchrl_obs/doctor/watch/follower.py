@@ -61,10 +61,15 @@ class Follower:
             return self._look()
         except (RecordingError, OSError) as error:
             is_final = self._run is not None and self.status in ENDED
-            self._run = self._position = None
             if is_final or not _may_become_a_run(Path(os.path.expanduser(self._path))):
                 raise
-            raise NotReadyError(str(error)) from error
+            raise self.start_over(error) from error
+
+    def start_over(self, cause: Exception) -> NotReadyError:
+        """Have the next look open the run again."""
+        self._run = self._position = None
+        self.status = "unknown"
+        return NotReadyError(str(cause))
 
     def _look(self) -> Report | None:
         is_first = self._run is None

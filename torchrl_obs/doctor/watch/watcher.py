@@ -88,8 +88,13 @@ class Watcher:
         self._deliver()
 
     def _look(self) -> None:
-        if (report := self._follower.look()) is None:
-            return
+        if (report := self._follower.look()) is not None:
+            try:
+                self._tell(report)
+            except RecordingError as error:  # Its files were replaced at this very moment.
+                raise self._follower.start_over(error) from error
+
+    def _tell(self, report: Report) -> None:
         run, status = self._follower.run, self._follower.status
         self.report, self._waiting_for = report, None
         notices = finding_notices(run, report)
