@@ -222,32 +222,59 @@ def test_wrong_arguments_raise_before_training(tmp_path):
         attach("run", online_trainer(tmp_path))
     with pytest.raises(ValueError, match="max_texts_per_step"):
         attach(online_trainer(tmp_path), tmp_path, max_texts_per_step=-1)
+    with pytest.raises(TypeError, match="halt must be"):
+        attach(online_trainer(tmp_path), tmp_path, halt="yes")
+    with pytest.raises(ValueError, match="Did you mean kl_blowup"):
+        attach(online_trainer(tmp_path), tmp_path, doctor_config={"kl_blow_up": {}})
 
 
-def test_two_processes_record_once_and_name_the_one_that_failed(tmp_path):
+@pytest.fixture(scope="module")
+def two_processes(tmp_path_factory):
+    """The folder that ``tiny_trl.py`` has filled."""
+    folder = tmp_path_factory.mktemp("two-processes")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     shared = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2"}
     shared |= {"LOCAL_WORLD_SIZE": "2", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    command = [sys.executable, tiny_trl.__file__, tmp_path]
+    command = [sys.executable, tiny_trl.__file__, folder]
     ranks = [subprocess.Popen(command, env=shared | {"RANK": n, "LOCAL_RANK": n}) for n in "01"]
     try:
-        assert all(rank.wait(300) for rank in ranks)  # Their second training fails.
+        assert all(rank.wait(300) for rank in ranks)  # Their last training fails.
     finally:
         for rank in ranks:
             rank.kill()
+    return folder
 
-    run = Run(tmp_path / "run")
-    seen = [json.loads((tmp_path / f"seen-{rank}.json").read_text()) for rank in (0, 1)]
+
+def test_two_processes_record_once_and_name_the_one_that_failed(two_processes):
+    run = Run(two_processes / "run")
+    seen = [json.loads((two_processes / f"seen-{rank}.json").read_text()) for rank in (0, 1)]
     assert rollouts(run) == sorted(seen[0] + seen[1], key=lambda rollout: rollout[0])
     assert [len({row["prompt_text"] for row in group}) for group in groups_of(run)] == [1] * 12
     lengths = run.samples(steps=1)["completion_len"].to_pylist()
     assert all(0 < tokens <= MAX_TOKENS for tokens in lengths[:6])
     assert lengths[6:] == [None] * 6
-    state = json.loads((tmp_path / "output" / "trainer_state.json").read_text())
+    state = json.loads((two_processes / "output" / "trainer_state.json").read_text())
     assert points(run.metrics().to_pylist()) == points(state["log_history"])
     assert [len(attempt.writers) for attempt in run.attempts()] == [1]
 
-    failing = Run(tmp_path / "failing")
+    failing = Run(two_processes / "failing")
     assert failing.status == "failed"
     assert "rank 1 failed: OSError: the judge is down" in failing.error
+
+
+def test_two_processes_both_follow_the_verdict_of_the_first(two_processes):
+    first, second = (json.loads((two_processes / f"endings-{n}.json").read_text()) for n in "01")
+    assert first == second
+    (step, should_halt, finding), when_the_second_logs_nan = first
+    assert (step < 35, should_halt, finding.split()[0]) == (True, True, "grad_pathology")
+    assert when_the_second_logs_nan == [35, False, "None"]
+
+    run = Run(two_processes / "nan-0/run")
+    assert run.status == "halted"
+    assert run.events(["kind"]).to_pydict() == {
+        "step": [step, step],
+        "kind": ["auto_halt", "checkpoint"],
+    }
+    saved = two_processes.glob(f"nan-0/output/checkpoint-{step}/rng_state_*")
+    assert sorted(file.name for file in saved) == ["rng_state_0.pth", "rng_state_1.pth"]

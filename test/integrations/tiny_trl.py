@@ -1,13 +1,20 @@
 """Real TRL trainers on a tiny random model. As a script, one process of a distributed run."""
 
 import json
+import math
 import sys
 from pathlib import Path
 
 import trl
 from datasets import Dataset
 from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast, set_seed
+from transformers import (
+    LlamaConfig,
+    LlamaForCausalLM,
+    PreTrainedTokenizerFast,
+    TrainerCallback,
+    set_seed,
+)
 
 from torchrl_obs.integrations.trl import attach
 
@@ -48,6 +55,18 @@ class Witness:
             pairs = zip(prompts, completions, strict=True)
             self.seen += [[step, text_of(prompt), text_of(reply)] for prompt, reply in pairs]
         return [0.0] * len(prompts)
+
+
+class LogsNaN(TrainerCallback):
+    """Has one process log a gradient norm of NaN from a step on."""
+
+    def __init__(self, from_step, process=0):
+        self.from_step, self.process = from_step, process
+
+    def on_log(self, args, state, control, logs, **_):
+        is_due = args.process_index == self.process and state.global_step >= self.from_step
+        if is_due and "grad_norm" in logs:
+            logs["grad_norm"] = math.nan
 
 
 def model_and_tokenizer():
@@ -109,6 +128,14 @@ if __name__ == "__main__":
     trainer.train()
     (folder / f"seen-{trainer.args.process_index}.json").write_text(json.dumps(witness.seen))
     trainer.save_state()
+
+    endings = []
+    for process in 0, 1:
+        trainer = online_trainer(folder / f"nan-{process}", max_steps=35, ddp_backend="gloo")
+        trainer.add_callback(LogsNaN(5, process))
+        callback = attach(trainer, folder / f"nan-{process}" / "run", halt=True)
+        endings.append([trainer.train().global_step, callback.should_halt, str(callback.halted_by)])
+    (folder / f"endings-{trainer.args.process_index}.json").write_text(json.dumps(endings))
 
     def fails_on_one_process(prompts, trainer_state, **_):
         if trainer.args.process_index == 1 and trainer_state.global_step == 1:

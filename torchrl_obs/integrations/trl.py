@@ -1,4 +1,4 @@
-"""Record a TRL trainer's scalars, config, checkpoints and rollouts."""
+"""Record a TRL trainer's scalars, config, checkpoints and rollouts, and halt it if it is lost."""
 
 import functools
 import os
@@ -7,8 +7,11 @@ from typing import Any
 
 from torchrl_obs.arguments import optional, whole_number
 from torchrl_obs.config import plain_config
+from torchrl_obs.doctor.config import ConfigSource, load_config
+from torchrl_obs.doctor.findings import Finding
+from torchrl_obs.doctor.halt import HaltPolicy
+from torchrl_obs.doctor.supervisor import HALT_EVENT
 from torchrl_obs.extras import require_extra
-from torchrl_obs.guard import Guard
 from torchrl_obs.integrations.trl_rollouts import RolloutTap
 from torchrl_obs.recording.endings import ending_of
 from torchrl_obs.recording.recorder import MAX_TEXTS_PER_STEP, Recorder
@@ -18,11 +21,15 @@ require_extra("trl", "trl")
 
 from transformers import Trainer, TrainerCallback  # noqa: E402
 
+from torchrl_obs.integrations.trl_halting import GuardAboveTheBar, TrainingWatch  # noqa: E402
+
 
 def attach(
     trainer: Trainer,
     run_dir: str | os.PathLike[str],
+    halt: bool | HaltPolicy = False,
     *,
+    doctor_config: ConfigSource = None,
     max_texts_per_step: int | None = MAX_TEXTS_PER_STEP,
 ) -> "RecordingCallback":
     """Record ``trainer`` into ``run_dir``. Call it on every process, before ``trainer.train()``.
@@ -33,10 +40,17 @@ def attach(
     Args:
         trainer: Any TRL trainer. Those of GRPO and RLOO also give their rollouts.
         run_dir: Each ``train()`` is a new attempt of this run, which continues from its checkpoint.
+        halt: ``True`` or a :class:`~torchrl_obs.HaltPolicy`, to save a checkpoint and stop once the
+            run is lost. Critical findings are printed in any case.
+        doctor_config: Thresholds of the doctor's live checks, as for :func:`~torchrl_obs.diagnose`.
         max_texts_per_step: Of how many rollouts a step to keep the text. ``None`` keeps all.
     """
     if not isinstance(trainer, Trainer):
         raise TypeError(f"trainer must be a TRL trainer, got {type(trainer).__name__}.")
+    if not isinstance(halt, bool | HaltPolicy):
+        raise TypeError(f"halt must be True, False or a HaltPolicy, got {halt!r}.")
+    config = load_config(doctor_config)
+    folder = os.path.abspath(os.path.expanduser(run_dir))
     count = functools.partial(whole_number, minimum=0)
     max_texts_per_step = optional(count, "max_texts_per_step", max_texts_per_step)
     callbacks = trainer.callback_handler.callbacks
@@ -46,11 +60,12 @@ def attach(
         trainer.add_callback(callback)
     callback.new_recorder = functools.partial(
         Recorder,
-        os.path.abspath(os.path.expanduser(run_dir)),
+        folder,
         _algorithm(trainer),
         rank=trainer.args.process_index,
         max_texts_per_step=max_texts_per_step,
     )
+    callback.new_watch = functools.partial(TrainingWatch, halt=halt, config=config)
     return callback
 
 
@@ -63,19 +78,31 @@ class RecordingCallback(TrainerCallback):
     """
 
     new_recorder: Callable[..., Recorder]
+    new_watch: Callable[..., TrainingWatch]
 
     def __init__(self, trainer: Trainer) -> None:
         self.recorder: Recorder | None = None
         self._trainer = trainer
-        self._guard = Guard()
+        self._guard = GuardAboveTheBar()
         self._training = False
+        self._watch: TrainingWatch | None = None
         self._rollouts = RolloutTap(trainer, self._guard)
         self._report_failures_of_train()
+
+    @property
+    def halted_by(self) -> Finding | None:
+        """The finding that halted the latest ``train()``. It is the same on every process."""
+        return self._watch.halted_by if self._watch else None
+
+    @property
+    def should_halt(self) -> bool:
+        return self.halted_by is not None
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         # Still open where auto_find_batch_size starts over.
         self._end("failed", "The trainer started again.")
         self._training = True
+        self._watch = self.new_watch(args, guard=self._guard)
         if state.is_world_process_zero:
             self.recorder = self._open(
                 trainer_config=self._config(),
@@ -86,9 +113,18 @@ class RecordingCallback(TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._rollouts.warn_if_silent()
+        finding = self._watch and self._watch.halt_if_lost(state.global_step, control)
+        if finding and self.recorder:
+            self.recorder.log_event(HALT_EVENT, state.global_step, str(finding))
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if self.should_halt:  # Stopping ends the epoch too, and this step is saved already.
+            control.should_save = control.should_evaluate = False
 
     def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         logs: Mapping[str, Any] = kwargs.get("logs") or {}
+        if self._watch and self._training:
+            self._watch.observe(state.global_step, logs)
         if self.recorder:
             with self._guard("the trainer's metrics"):
                 self.recorder.log_step(state.global_step, **logs)
@@ -100,10 +136,13 @@ class RecordingCallback(TrainerCallback):
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if self.recorder:
             folder = os.path.join(args.output_dir, f"checkpoint-{state.global_step}")
-            self.recorder.log_event("checkpoint", state.global_step, folder)
+            self.recorder.log_event("checkpoint", state.global_step, os.path.abspath(folder))
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._end("finished", None)
+        if self.halted_by:
+            self._end("halted", str(self.halted_by))
+        else:
+            self._end("finished", None)
 
     def _report_failures_of_train(self) -> None:
         """Callbacks hear of no exception, and a notebook or Hydra keeps it from exit handlers."""
@@ -111,7 +150,7 @@ class RecordingCallback(TrainerCallback):
 
         @functools.wraps(train)
         def recorded_train(*args: Any, **kwargs: Any) -> Any:
-            self.recorder = None
+            self.recorder = self._watch = None
             try:
                 return train(*args, **kwargs)
             except BaseException as error:
@@ -131,6 +170,8 @@ class RecordingCallback(TrainerCallback):
 
     def _end(self, status: Ending, error: str | None) -> None:
         was_training, self._training = self._training, False
+        if self._watch and was_training:
+            self._watch.end()
         if self.recorder and was_training:
             with self._guard("how the run ended"):
                 self.recorder.close(status, error)
