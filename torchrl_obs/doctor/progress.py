@@ -49,9 +49,11 @@ class Reward:
         values, noise = self.curve.values, self.curve.noise
         size, span = max(abs(level.mean) for level in self.curve.stretches), float(np.ptp(values))
         # Batches so small that noise fills the span reach both ends of the scale. Others do not.
-        estimates = [span if span <= 4 * noise else max(span, 40 * noise)]
+        estimates = [span if span <= 4 * noise else max(span, min(40 * noise, size))]
         if self._spread is not None:
-            estimates.append(2 * max(level.mean for level in self._spread.stretches) or math.inf)
+            # The spread may be that within groups, and the noise adds that between prompts.
+            spread = max(level.mean for level in self._spread.stretches)
+            estimates.append(2 * math.hypot(spread, noise) if spread else math.inf)
         if values.min() >= 0:  # Zero is a floor only for a reward that is never negative.
             estimates.append(size)
         return max(min(estimates), noise, 0.01 * size)
@@ -88,6 +90,13 @@ class Reward:
                     return before, after
         return None
 
+    def stood_still(self, since: float) -> bool:
+        """Whether the noise is low enough to show that it has gained next to nothing."""
+        start = self.curve.index(since)
+        then = self.curve.level(max(0, start - 5), start + 5)
+        error = math.hypot(then.error, self.now.error)
+        return self.now.mean - then.mean + _GAIN_SIGMAS * error < 0.07 * self.scale
+
     @cached_property
     def falls(self) -> list[Fall]:
         """One for each stretch that lies below an earlier one beyond the noise."""
@@ -123,9 +132,9 @@ class Progress:
     def improved(self, since: float = 0, by: float = 0) -> bool:
         return any(reward.gain(since, by) for reward in self._rewards)
 
-    def stagnant(self, since: float = 0) -> bool:
+    def stagnant(self, since: float = 0, by: float = 0) -> bool:
         """Unlike ``not improved``, this takes a reward that shows it."""
-        return bool(self._rewards) and not self.improved(since)
+        return bool(self._rewards) and not self.improved(since, by)
 
     def harm(self, since: float, until: float = math.inf) -> Fall | None:
         """A lasting fall of the reward that began between these steps, or near them."""

@@ -84,13 +84,18 @@ class Curve:
         # The best of n splits of pure noise gains about 2 log n variances.
         least_gain = (2 * math.log(len(self)) + 4) * self.noise**2
         shortest = min(4, max(2, len(self) // 8))
-        edges, pending = [0, len(self)], [(0, len(self))]
-        while pending and len(edges) <= _MOST_STRETCHES:
-            start, stop = pending.pop(0)
+
+        def candidate(start: int, stop: int) -> tuple[float, int, int, int]:
             gain, split = _best_split(sums[start : stop + 1], shortest)
-            if gain > least_gain:
-                edges.append(start + split)
-                pending += [(start + split, stop), (start, start + split)]
+            return gain, start, start + split, stop
+
+        # Best first, so that a long climb does not use up the stairs before a short collapse.
+        edges, pending = [0, len(self)], [candidate(0, len(self))]
+        while len(edges) <= _MOST_STRETCHES and (best := max(pending))[0] > least_gain:
+            _, start, split, stop = best
+            edges.append(split)
+            pending.remove(best)
+            pending += [candidate(start, split), candidate(split, stop)]
         edges.sort()
         return [self.level(start, stop) for start, stop in itertools.pairwise(edges)]
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from torchrl_obs.doctor.findings import Symptom
+from torchrl_obs.doctor.findings import Severity, Symptom
 from torchrl_obs.doctor.observations import Observations
-from torchrl_obs.doctor.spells import Spell, find_spell
+from torchrl_obs.doctor.spells import Spell
 from torchrl_obs.doctor.statistics import Curve, confidence, quantile
 
 _BROKEN_POINTS = 5
@@ -40,27 +40,35 @@ def by_harm(
 
 
 def not_finite(seen: Observations, signal: str) -> Symptom | None:
-    """A signal that is NaN or infinite on nearly every step up to now."""
+    """A signal that has been NaN or infinite on every step of late."""
     if signal not in seen.series:
         return None
     steps, values = seen.series[signal]
-    bad = ~np.isfinite(values)
-    spell = find_spell(Curve(steps, bad.astype(np.float64), signal), bad, 0.9, _BROKEN_POINTS)
-    if spell is None or not spell.ongoing or (spell.start == 0 and spell.points < _SCALER_POINTS):
+    if len(values) < 2 or np.isfinite(values[-2:]).any():
         return None
-    told = f"{signal} has been NaN or infinite on the last {spell.points:,} points."
-    # A model that goes on learning has a fault in its logging, not in its weights.
-    is_logging = seen.reward is not None and seen.progress.improved(spell.first_step + 1)
-    if is_logging and spell.points >= _SCALER_POINTS:
-        return spell.symptom("warning", f"{told} The reward still rises.", level=None)
-    return spell.symptom("critical", told, level=None)
+    finite = np.flatnonzero(np.isfinite(values))
+    points = len(values) - (int(finite[-1]) + 1 if len(finite) else 0)
+    # Skipped steps and placeholders come in streaks too, but the run came back from those.
+    if points <= 2 * (int(np.diff(finite).max(initial=1)) - 1):
+        return None
+    onset, least = int(steps[-points]), _BROKEN_POINTS if len(finite) else _SCALER_POINTS
+    told = f"{signal} has been NaN or infinite on the last {points:,} points."
+    # While gradients are sound or the reward rises, the fault is in the metric, not the weights.
+    norm = seen.get("grad_norm")
+    has_gradients = norm and norm.steps[-1] >= steps[-2] and norm.since(onset).any()
+    learns = points >= _SCALER_POINTS and seen.reward and seen.reward.gain(onset + 1)
+    if goes_on := bool(has_gradients or learns):
+        told += " Training goes on all the same."
+    severity: Severity = "critical" if points >= least and not goes_on else "warning"
+    evidence = {"signal": signal, "points": points}
+    return Symptom(severity, onset, confidence(points, _BROKEN_POINTS), told, evidence)
 
 
 def spikes(curve: Curve, subject: str, factor: float, floor: float = 0.0) -> Symptom | None:
     """Spikes that keep coming. Healthy runs have one now and then."""
     usual = quantile(curve.values, 0.75)
     steps = curve.steps[curve.values > max(factor * usual, floor)]
-    if usual <= 0 or len(steps) < max(_SPIKES, 0.01 * len(curve)):
+    if usual <= 0 or len(steps) < max(_SPIKES, 0.02 * len(curve)):
         return None
     peak = float(curve.values.max())
     told = f"{subject} spiked {len(steps):,} times from about {usual:.3g}, up to {peak:.3g}."

@@ -1,7 +1,7 @@
 """Rewards stop telling rollouts apart, so that there is nothing to learn from."""
 
 from torchrl_obs.doctor.findings import Symptom
-from torchrl_obs.doctor.observations import MissingDataError, Observations
+from torchrl_obs.doctor.observations import Observations
 from torchrl_obs.doctor.registry import signature
 from torchrl_obs.doctor.spells import MIN_POINTS, Spell, fall, find_spell
 from torchrl_obs.doctor.statistics import Curve
@@ -12,7 +12,7 @@ _POINTS = 20
 
 
 @signature(
-    needs="whole groups with `log_rollouts`, or `zero_variance_group_frac` or `reward_std`",
+    needs="whole groups with `log_rollouts`, or `zero_variance_group_frac`",
     actions=[
         "If all rollouts fail: use easier prompts, partial credit or a supervised warm start.",
         "If they are all alike: raise the temperature or the group size.",
@@ -22,11 +22,9 @@ _POINTS = 20
 def degenerate_groups(seen: Observations, *, limit: float = 0.7) -> Symptom | None:
     """Most groups have all-equal rewards, and so no advantage."""
     equal = seen.equal_groups
-    if equal is None:
-        seen.need("zero_variance_group_frac", "group_reward_std", "reward_std")
-        raise MissingDataError
-    spell = find_spell(equal, equal.values, limit, _enough(equal))
+    spell = find_spell(equal, equal.values, limit, _enough(equal)) if equal else None
     if spell is None or _was_a_cold_start(seen, spell):
+        seen.need("zero_variance_group_frac")  # A spread above 0 may hide many equal groups.
         return None
     told = f"{spell.mean:.0%} of groups have all-equal rewards, and teach nothing."
     return _unless_solved(seen, spell, told, level=spell.mean)
@@ -77,18 +75,19 @@ def _was_a_cold_start(seen: Observations, spell: Spell) -> bool:
 
 
 def _unless_solved(seen: Observations, spell: Spell, told: str, **evidence: float) -> Symptom:
-    progress = seen.progress
-    # Groups turn equal as the reward climbs to its top. On a plateau they have another cause.
-    approach = (spell.onset_step + int(spell.curve.steps[0])) // 2
-    is_sudden = spell.start > _POINTS and _jumped(spell)
-    if progress.solved and not (is_sudden and progress.stagnant(approach)):
+    if seen.progress.solved and not _came_on_a_plateau(seen, spell):
         return spell.symptom("info", f"{told} The task is solved: try harder prompts.", **evidence)
     is_nearly_all = (seen.equal_share(spell.first_step) or 0) >= 0.9
     return by_harm(seen, spell, told, is_lost=False, is_grave=is_nearly_all, **evidence)
 
 
-def _jumped(spell: Spell) -> bool:
-    """Whether most of the change came at once."""
-    curve, start = spell.curve, spell.start
-    just_before, opening = curve.level(start - _POINTS, start).mean, curve.level(0, _POINTS).mean
-    return abs(spell.mean - just_before) > 0.6 * abs(spell.mean - opening)
+def _came_on_a_plateau(seen: Observations, spell: Spell) -> bool:
+    """A task is solved by bad rollouts turning good, which cannot leave the mean where it was."""
+    earlier = [level for level in spell.curve.stretches if level.last_step < spell.first_step]
+    if not earlier or seen.reward is None:
+        return False
+    farthest = max(abs(level.mean - spell.mean) for level in earlier)
+    sound = [level for level in earlier if abs(level.mean - spell.mean) >= 0.85 * farthest]
+    return farthest >= 0.4 * float(spell.curve.values.max()) and seen.reward.stood_still(
+        sound[-1].last_step
+    )

@@ -67,25 +67,32 @@ def format_gaming(seen: Observations, *, min_points: int = 20) -> Symptom | None
     """The model earns the reward for the format, and no more of that for the task."""
     formats, task = _format_and_task(seen)
     solving = Reward(task)
-    if solving.height >= 0.8 or (solving.gain() and not solving.harm):
-        return None
-    # If the task was learned and then lost, only what the format gained from there on counts.
-    since = solving.harm.peak.last_step if solving.harm else 0
+    had = solving.harm.peak if solving.harm else solving.now
+    # Only what the format gained after the task had stopped gaining counts.
+    since = had.last_step if solving.harm else _end_of_gains(solving)
     for curve in formats:
-        if gain := Reward(curve).gain(since, by=0.1):
-            before, after = gain
-            high = (s for s in curve.stretches if s.mean >= (before.mean + after.mean) / 2)
-            onset = max(since, next(high, after).first_step)
-            points = len(curve.since(onset))
-            if points >= min_points:  # Healthy runs learn the format first too.
-                had = solving.harm.peak if solving.harm else task.stretches[0]
-                told = (
-                    f"{curve.name} rose from {before.mean:.3g} to {after.mean:.3g}, while "
-                    f"{task.name} went from {had.mean:.3g} to {solving.now.mean:.3g}."
-                )
-                evidence = {"signal": curve.name, "baseline": before.mean, "level": after.mean}
-                return Symptom("warning", onset, confidence(points, 2 * min_points), told, evidence)
+        gain = Reward(curve).gain(since, by=0.3 if since and not solving.harm else 0.1)
+        if gain is None or (solving.height >= 0.8 and solving.now.mean >= gain[1].mean):
+            continue  # Or the task is solved, and still pays more.
+        before, after = gain
+        high = (s for s in curve.stretches if s.mean >= (before.mean + after.mean) / 2)
+        onset = max(since, next(high, after).first_step)
+        if (points := len(curve.since(onset))) >= min_points:  # The format is often learned first.
+            told = (
+                f"{curve.name} rose from {before.mean:.3g} to {after.mean:.3g}, while {task.name} "
+            )
+            told += f"fell from {had.mean:.3g} to" if solving.harm else "stayed at"
+            told += f" {solving.now.mean:.3g}."
+            evidence = {"signal": curve.name, "baseline": before.mean, "level": after.mean}
+            return Symptom("warning", onset, confidence(points, 2 * min_points), told, evidence)
     return None
+
+
+def _end_of_gains(reward: Reward) -> int:
+    if not reward.gain():
+        return 0
+    starts = (level.first_step for level in reward.curve.stretches[1:])
+    return next((step for step in starts if not reward.gain(step, by=0.05)), reward.now.last_step)
 
 
 def _link(seen: Observations, length: Curve, reward: Curve, spell: Spell) -> float:

@@ -1,5 +1,7 @@
 """The updates themselves go wrong."""
 
+import dataclasses
+
 import numpy as np
 
 from torchrl_obs.doctor.findings import Symptom
@@ -11,6 +13,8 @@ from torchrl_obs.doctor.verdicts import by_harm, not_finite, spikes
 
 # Spread over millions of weights, this is below the epsilon of Adam.
 _NO_GRADIENT = 1e-4
+# Ten times the usual clipping norm. Less is a step that had something to teach, among idle ones.
+_LARGE_GRADIENT = 10.0
 
 
 @signature(
@@ -26,17 +30,20 @@ def grad_pathology(
     *,
     growth: float = 10.0,
     shrinkage: float = 100.0,
-    spike: float = 100.0,
+    spike: float = 30.0,
     skipped_share: float = 0.05,
 ) -> Symptom | None:
     """Gradients are not finite, explode or vanish."""
     if broken := not_finite(seen, "grad_norm") or not_finite(seen, "loss"):
+        # Norms often grow for a while before they overflow, and the checkpoint must predate that.
+        if (grown := seen.get("grad_norm")) and (spell := rise(grown, growth)) and spell.ongoing:
+            return dataclasses.replace(broken, onset_step=min(broken.onset_step, spell.onset_step))
         return broken
     norm = seen.need("grad_norm")
     return (
         _vanished(seen, norm, shrinkage)
         or _exploded(seen, norm, growth)
-        or spikes(norm, "The gradient norm", spike)
+        or spikes(norm, "The gradient norm", spike, _LARGE_GRADIENT)
         or _skipped(seen, skipped_share)
     )
 
@@ -64,7 +71,7 @@ def clip_saturation(seen: Observations, *, limit: float = 0.3) -> Symptom | None
     ],
 )
 def value_divergence(
-    seen: Observations, *, growth: float = 5.0, explained_variance: float = -0.5
+    seen: Observations, *, growth: float = 3.0, explained_variance: float = -0.5
 ) -> Symptom | None:
     """The critic's error grows, or it predicts worse than a constant would."""
     if broken := not_finite(seen, "value_loss"):
@@ -72,10 +79,10 @@ def value_divergence(
     seen.need("value_loss", "explained_variance")
     if (loss := seen.get("value_loss")) and (spell := rise(loss, growth)):
         # Returns that grow, or begin to vary, raise the loss of a sound critic too.
-        is_wild = spell.level >= growth**2 * float(loss.medians.values[0])
+        is_wild = spell.level >= growth**3 * float(loss.medians.values[0])
         if spell.ongoing and (is_wild or not seen.progress.improved(spell.onset_step, 0.2)):
             told = f"The value loss rose from {spell.baseline:.3g} to {spell.level:.3g}."
-            is_grave = spell.latest >= growth**2 * (spell.baseline or 0)
+            is_grave = spell.latest >= growth**3 * (spell.baseline or 0)
             return by_harm(seen, spell, told, is_grave=is_grave)
     if explained := seen.get("explained_variance"):
         # A new critic starts far below zero, and once returns are all equal the ratio is noise.

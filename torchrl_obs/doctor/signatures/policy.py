@@ -3,7 +3,7 @@
 import numpy as np
 
 from torchrl_obs.doctor.findings import Symptom
-from torchrl_obs.doctor.observations import Observations
+from torchrl_obs.doctor.observations import MissingDataError, Observations
 from torchrl_obs.doctor.registry import signature
 from torchrl_obs.doctor.spells import Spell, above, fall, find_spell, rise, traced_back
 from torchrl_obs.doctor.statistics import Curve, median
@@ -13,6 +13,7 @@ _NEEDS_ENTROPY = "the entropy per token, with `log_policy(..., entropy=)` or as 
 _NEEDS_KL = "the KL to the reference model, with `log_policy(..., ref_log_probs=)`"
 # Without a logged length, a KL that is summed over the response is taken to cover this many tokens.
 _TOKENS = 30
+_SETTLING_POINTS = 30
 
 
 @signature(
@@ -31,22 +32,23 @@ def kl_blowup(
     kl = seen.need("kl")
     kl = kl.with_values(np.abs(kl.values))  # The k1 estimate runs away downwards.
     unit = _TOKENS if "kl_per_sequence" in seen.series else 1
-    surge = _surge(kl, growth, limit * unit / 10)
-    for spell in filter(None, [surge, rise(kl, growth / 2, limit * unit)]):
-        progress, onset = seen.progress, spell.onset_step
-        level = spell.latest
+    limit, runaway = limit * unit, runaway * unit
+    surge = _surge(kl, growth, limit / 10)
+    # Every run leaves the reference quickly at first. Later on, that is no longer learning.
+    is_late = surge is not None and kl.index(surge.onset_step) >= _SETTLING_POINTS
+    if spell := surge if is_late else rise(kl, growth / 2, limit):
+        progress, onset, level = seen.progress, spell.onset_step, max(spell.latest, spell.level)
         is_earned = progress.improved(onset, by=0.05) and not progress.harm(onset)
-        # Every run leaves the reference quickly at first. Later that is no longer learning.
-        is_late = spell is surge and kl.index(onset) >= 30 and level >= limit * unit
-        if is_late or not is_earned or level >= runaway * unit:
-            level = max(level, spell.level)
+        if not is_earned or level >= (limit if is_late else runaway):
+            is_lost = level >= runaway * (5 if is_earned else 1) or (
+                is_late and level >= 3 * limit and progress.stagnant(onset, by=0.2)
+            )
             told = f"The KL to the reference rose from {spell.baseline:.3g} to {level:.3g}."
-            is_lost = level >= runaway * unit * (5 if is_earned else 1)
             return by_harm(seen, spell, told, is_lost=is_lost, level=level)
-    far = above(kl, 3 * limit * unit)
-    if far and (far.level >= runaway * unit or seen.progress.stagnant()):
+    far = above(kl, 3 * limit)
+    if far and (far.level >= runaway or seen.progress.stagnant()):
         return by_harm(seen, far, f"The KL to the reference is {far.level:.3g}.")
-    return spikes(kl, "The KL to the reference", growth**2, limit * unit)
+    return spikes(kl, "The KL to the reference", growth**2, limit)
 
 
 @signature(
@@ -63,7 +65,7 @@ def entropy_collapse(
     """The policy stopped exploring before it had learned the task."""
     entropy = seen.need("entropy")
     if entropy.values.min() < -floor:
-        return None  # That of continuous actions has no zero to fall to.
+        raise MissingDataError("The entropy is negative, as that of continuous actions can be.")
     spell = fall(entropy, shrinkage, opening=True) or find_spell(entropy, entropy.values < floor)
     if spell is None:  # It may have been too low from the start.
         spell = find_spell(entropy, entropy.values < 10 * floor)
@@ -76,7 +78,10 @@ def entropy_collapse(
     told = f"The entropy is only {level:.2g}."
     if spell.baseline is not None:
         told = f"The entropy fell from {spell.baseline:.3g} to {level:.2g}."
-    return by_harm(seen, spell, told, is_lost=is_dead and is_starved(seen, spell), level=level)
+    is_lost = is_dead and is_starved(seen, spell)
+    if _is_sudden(spell, 2 * shrinkage**2) and spell.points >= 20 and not seen.progress.solved:
+        is_lost = is_lost or seen.progress.stagnant(spell.onset_step)
+    return by_harm(seen, spell, told, is_lost=is_lost, level=level)
 
 
 @signature(
@@ -121,7 +126,7 @@ def ref_drift_asymmetry(
     """The KL to the reference gathers in one quarter of the response."""
     quarters = [seen.need(f"kl_quarter_{number}") for number in (1, 2, 3, 4)]
     if (length := seen.get("response_length")) and median(length.values) < 16:
-        return None  # A quarter is a token or two, and the answer itself is one of them.
+        raise MissingDataError("Responses of under 16 tokens are too short to judge by quarters.")
     for number, quarter in enumerate(quarters, 1):
         rest = np.mean([other.at(quarter.steps) for other in quarters if other is not quarter], 0)
         spell = find_spell(quarter, quarter.values >= np.maximum(ratio * rest, floor))
@@ -154,10 +159,19 @@ def _is_unearned(seen: Observations, spell: Spell, is_dead: bool) -> bool:
         return True
     if progress.improved(spell.onset_step, by=0.05):
         return is_starved(seen, spell)
-    # On a plateau it goes on decaying slowly. A collapse is quick beside the time before it.
-    took, before = spell.first_step - spell.onset_step, spell.onset_step - spell.curve.steps[0]
-    if took < before / 2 and spell.latest < (spell.baseline or 0) / 10:
+    if _is_sudden(spell, 10):
         return True
     if progress.rose_before_falling(spell.onset_step):
         return False
     return progress.stagnant() and not progress.solved
+
+
+def _is_sudden(spell: Spell, shrinkage: float) -> bool:
+    """On a plateau the entropy decays slowly. A collapse is quick beside the time before it."""
+    entropy, onset = spell.curve, spell.onset_step
+    # The way back from an explosion is no collapse.
+    low = min(spell.baseline or 0, 2 * float(entropy.values[:8].max())) / shrinkage
+    if spell.latest >= low:
+        return False
+    reached = entropy.steps[spell.start + (entropy.values[spell.start :] < low).argmax()]
+    return bool(reached - onset <= (onset - entropy.steps[0]) / 2)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from torchrl_obs.doctor.findings import Symptom
-from torchrl_obs.doctor.observations import Observations
+from torchrl_obs.doctor.observations import MissingDataError, Observations
 from torchrl_obs.doctor.registry import signature
 from torchrl_obs.doctor.rollouts import repetition_by_step
 from torchrl_obs.doctor.spells import MIN_POINTS, Spell, above, fall, find_spell
@@ -16,7 +16,7 @@ _SHORTEST_LIMIT = 12
 
 
 @signature(
-    needs=f"{_NEEDS_LENGTH}, and give the logger `max_new_tokens`",
+    needs="`truncation_rate`, or call `log_rollouts` and give the logger `max_new_tokens`",
     actions=[
         "Raise the token limit, or ask for shorter answers.",
         "Check that the end-of-sequence token of the template is the one that stops generation.",
@@ -29,8 +29,10 @@ def truncation(
     """Many responses reach the token limit."""
     shares = seen.get("truncated_frac")
     spell = above(shares, limit) if shares else _at_the_limit(seen, length_share)
-    if spell is None or (spell.from_the_start and not spell.ongoing):
-        return None  # A model that learns to stop is healthy.
+    if spell is None or (spell.from_the_start and not spell.ongoing):  # It learned to stop.
+        if shares is None:
+            raise MissingDataError  # A mean below the limit may hide many responses at it.
+        return None
     told = f"The mean length is {spell.level:.4g} tokens, which is about the limit."
     if shares:
         told = f"{spell.level:.0%} of responses are cut off at the token limit."

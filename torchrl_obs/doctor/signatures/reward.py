@@ -17,13 +17,18 @@ _NEEDS_REWARD = "the mean reward of fresh rollouts, as `log_rollouts` does or as
     ],
 )
 def reward_collapse(
-    seen: Observations, *, depth: float = 0.3, critical_depth: float = 0.7, min_points: int = 20
+    seen: Observations,
+    *,
+    depth: float = 0.3,
+    critical_depth: float = 0.7,
+    min_points: int = 20,
+    dip: int = 10,
 ) -> Symptom | None:
     """The reward lost most of what it had gained, or fell far below where it started."""
     seen.need("reward_mean", "eval_reward")
     for reward in filter(None, [seen.reward, seen.held_out]):
         falls = [fall for fall in reward.falls if fall.depth >= depth and fall.lost >= 0.5]
-        if not falls:
+        if not falls or (falls[-1].low != reward.now and sum(f.low.points for f in falls) < dip):
             continue
         worst, latest = max(falls, key=lambda fall: fall.depth), falls[-1]
         ongoing = latest.low == reward.now

@@ -31,7 +31,13 @@ def throughput_rot(
     seen: Observations, *, slowdown: float = 1.4, lost_seconds: float = 30.0
 ) -> Symptom | None:
     """Steps take longer than they did, and longer responses do not explain it."""
-    curve = seen.need("step_time", "steps_per_second", "tokens_per_second", "generation_time")
+    curve = seen.need(
+        "step_time",
+        "steps_per_second",
+        "tokens_per_second",
+        "generation_time",
+        min_points=_POINTS + MIN_POINTS,
+    )
     is_rate = curve.name.endswith("per_second")
     spell = fall(curve, slowdown, 0.8) if is_rate else rise(curve, slowdown, share=0.8)
     if spell is None or not spell.ongoing or spell.points < _POINTS or spell.level <= 0:
