@@ -55,6 +55,12 @@ def test_a_shift_is_found_at_any_scale(tmp_path, scale, offset):
     assert (signal["b"] - signal["a"]) / scale == pytest.approx(-0.3, abs=0.05)
 
 
+def test_a_seed_that_takes_off_a_little_later_does_not_part(tmp_path):
+    early, late = (np.tanh((STEPS - middle) / 60) for middle in (250, 280))
+    a = record(tmp_path / "a", reward_mean=early + reward(0) / 10)
+    assert partings(a, record(tmp_path / "b", reward_mean=late + reward(1) / 10)) == {}
+
+
 def test_a_gap_that_closes_and_one_that_is_only_a_spike(tmp_path):
     a = record(tmp_path / "a", reward_mean=reward(0), grad_norm=1 + reward(2))
     dip, spike = (STEPS >= 200) & (STEPS < 300), np.isin(STEPS, [100, 101, 400, 600])
@@ -75,7 +81,7 @@ def test_nan_parts_from_numbers(tmp_path, name, first):
 def test_constants(tmp_path):
     same = np.ones(600)
     a = record(tmp_path / "a", lr=1e-6 * same, reward_mean=0.1 * same, kl=0 * same)
-    b = record(tmp_path / "b", lr=3e-6 * same, reward_mean=np.float32(0.1) * same, kl=0 * same)
+    b = record(tmp_path / "b", lr=3e-6 * same, reward_mean=np.float32(0.1) * same, kl=1e-9 * same)
     assert partings(a, b) == {"lr": 1}
 
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ import typer
 from torchrl_obs import __version__
 from torchrl_obs.cli.commands import COMMANDS
 from torchrl_obs.cli.screen import tell
+from torchrl_obs.cli.startup import configure_libraries
 from torchrl_obs.recording.layout import RecordingError
 
 PROGRAM = "torchrl-obs"
@@ -20,6 +22,7 @@ BAD_INPUT = 2
 
 def main() -> None:
     """The entry point."""
+    configure_libraries()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # An exit, unlike the default action, lets an export remove its draft.
@@ -53,7 +56,9 @@ def execute(arguments: Sequence[str]) -> int:
         return 0
     except typer.TyperException as error:
         where = getattr(getattr(error, "ctx", None), "command_path", PROGRAM)
-        return _refuse(f"{error.format_message().rstrip('.')}. See `{where} --help`.")
+        # A webhook's URL is a secret, also where it was typed in the wrong place.
+        message = re.sub(r"https?://[^\s')]+", "<URL>", error.format_message())
+        return _refuse(f"{message.rstrip('.')}. See `{where} --help`.")
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else error
         return _refuse(f"{error.filename}: {cause}." if error.filename else f"{cause}.")

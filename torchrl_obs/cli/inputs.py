@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from torchrl_obs.cli.screen import waiting
+from torchrl_obs.cli.startup import keep_arrow_from_pandas
 from torchrl_obs.guard import log
 from torchrl_obs.recording.layout import RecordingError
 from torchrl_obs.run.attempts import is_run
@@ -33,25 +34,34 @@ FullFlag = Annotated[bool, typer.Option("--full", help="Do not shorten long text
 
 
 @contextmanager
-def open_run(path: str, signals: list[str] | None = None) -> Iterator["Run"]:
+def reading() -> Iterator[None]:
     """Damage is not logged inside this block. The command reports ``run.problems`` itself."""
-    from torchrl_obs.run.run import Run
-
+    keep_arrow_from_pandas()
     level = log.level
     log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+
+
+@contextmanager
+def open_run(path: str, signals: list[str] | None = None) -> Iterator["Run"]:
+    """The run, for a block that is :func:`reading`."""
+    from torchrl_obs.run.run import Run
+
     run = None
     try:
-        with waiting("Reading"):
-            run = Run(path, signals=_overrides(signals or []))
-        yield run
-        run.attempts()  # Raises if the run is gone, which may have passed for damage.
+        with reading():
+            with waiting("Reading"):
+                run = Run(path, signals=signal_overrides(signals))
+            yield run
+            run.attempts()  # Raises if the run is gone, which may have passed for damage.
     except (FileNotFoundError, RecordingError) as error:
         vanished = isinstance(error, FileNotFoundError) and run and str(run.path) in str(error)
         if run and (vanished or not (run.path.exists() if run.format else is_run(run.path))):
             raise RecordingError(f"{run.path} was deleted or moved while it was read.") from None
         raise
-    finally:
-        log.setLevel(level)
 
 
 def as_argument(path: str, run: "Run", attempt: int | None = None) -> str:
@@ -66,9 +76,9 @@ def as_argument(path: str, run: "Run", attempt: int | None = None) -> str:
     return shlex.quote(path)
 
 
-def _overrides(signals: list[str]) -> dict[str, list[str]]:
+def signal_overrides(signals: list[str] | None) -> dict[str, list[str]]:
     overrides: dict[str, list[str]] = {}
-    for choice in signals:
+    for choice in signals or ():
         signal, equals, metric = choice.partition("=")
         if not equals:
             raise typer.BadParameter(f"--signal takes NAME=KEY, as in reward_mean={choice}")

@@ -10,6 +10,7 @@ from torchrl_obs.cli.inputs import JsonFlag
 from torchrl_obs.cli.screen import open_screen, print_json, tell, waiting
 from torchrl_obs.cli.views import cells
 from torchrl_obs.run.listing import list_runs
+from torchrl_obs.run.synthetic import SYNTHETIC
 
 
 def ls(
@@ -40,7 +41,12 @@ def ls(
         ]
         for run in runs
     ]
-    screen.table(["~name", "status", ">step", ">progress", ">reward", ">attempts", "active"], rows)
+    columns = ["~name", "status", ">step", ">progress", ">reward", ">attempts", "active"]
+    notes = [SYNTHETIC if run["algorithm"] == SYNTHETIC else None for run in runs]
+    if any(notes):
+        columns.append("note")
+        rows = [[*row, note] for row, note in zip(rows, notes, strict=True)]
+    screen.table(columns, rows)
     for run in runs:
         if run["status"] == "unreadable":
             tell(f"Warning: cannot read {run['name']}. {run['error']}")

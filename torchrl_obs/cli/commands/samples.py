@@ -9,6 +9,7 @@ from torchrl_obs.cli.screen import Screen, open_screen, print_json, progress
 from torchrl_obs.cli.views.cells import counted
 from torchrl_obs.cli.views.rollout import print_rollout
 from torchrl_obs.cli.views.sections import print_problems
+from torchrl_obs.run.synthetic import is_synthetic
 
 if TYPE_CHECKING:
     from torchrl_obs.run.search import Found
@@ -57,7 +58,7 @@ def samples(
         with progress("Searching") as track:
             parts = track(run.parts("samples", steps))
             found = find_samples(parts, limit, _COLUMNS[sort], reverse, grep, around)
-        nearest = []
+        nearest, synthetic = [], is_synthetic(run.attempts())
         if around is not None and not found.searched:
             nearest = nearest_steps(run, around, ["samples"])
     rollouts = to_objects(found.rows, "samples")
@@ -71,6 +72,8 @@ def samples(
     for number, rollout in enumerate(rollouts, 1):
         print_rollout(screen, f"#{number}", rollout, full or screen.width is None, grep)
     _print_counts(screen, found, steps, grep, nearest)
+    if synthetic:
+        screen.note("This run is synthetic.")
     if len(found.rows) and found.rows[_COLUMNS[sort]].null_count == len(found.rows):
         screen.line(f"None of them has a recorded {sort}, so they are not sorted.")
     print_problems(screen, run.problems, run.format)

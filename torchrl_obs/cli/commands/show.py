@@ -17,6 +17,7 @@ from torchrl_obs.cli.screen import open_screen, print_json
 from torchrl_obs.cli.views import sections
 from torchrl_obs.cli.views.run import print_run, trend_points
 from torchrl_obs.cli.views.step import print_step
+from torchrl_obs.run.synthetic import is_synthetic
 
 
 def show(
@@ -39,6 +40,7 @@ def show(
             summary = summarize_run(run, partial(trend_points, width))
         else:
             summary = summarize_step(run, step) | {"config": run.config}
+            summary["synthetic"] = is_synthetic(run.attempts())
     if as_json:
         print_json(summary)
         return

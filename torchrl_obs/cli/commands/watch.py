@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from torchrl_obs.cli.diagnosing import ConfigOption, exit_status, read_config
-from torchrl_obs.cli.inputs import RunArgument, SignalOption, _overrides
+from torchrl_obs.cli.inputs import RunArgument, SignalOption, reading, signal_overrides
 
 WEBHOOK_VARIABLE = "TORCHRL_OBS_WEBHOOK"
 _LONGEST_POLL_S = 86400
@@ -52,11 +52,12 @@ def watch(
         JsonLines() if as_json else Printer(path),
         webhook=None if webhook is None else Webhook(webhook),
         config=read_config(config),
-        signals=_overrides(signal or []),
+        signals=signal_overrides(signal),
         state=None if state is None else Path(os.path.expanduser(state)),
     )
-    if once:
-        watcher.check_once()
-    else:
-        watcher.follow(poll, wait_for_restart)
+    with reading():
+        if once:
+            watcher.check_once()
+        else:
+            watcher.follow(poll, wait_for_restart)
     raise exit_status(watcher.report)

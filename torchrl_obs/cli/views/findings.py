@@ -94,7 +94,8 @@ def _story(
         yield label, Styled(text, "", r"^\S+", f"bold {style}")
         yield "", finding.explanation
     else:
-        yield "when", f"{when} ({sure})"
+        cause = f", as a symptom of {finding.symptom_of}" if finding.symptom_of else ""
+        yield "when", f"{when} ({sure}){cause}"
         yield label, finding.explanation
     if (signal := finding.evidence.get("signal", "")) in curves:
         yield from _curve(screen, finding, signal, curves[signal])

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from torchrl_obs.run.synthetic import labelled
+from torchrl_obs.run.synthetic import SYNTHETIC, labelled
 
 
 def headline(run: Mapping[str, Any]) -> str:
     """A run's name, status and progress."""
-    name = labelled(run["name"], run["algorithm"])
+    name = labelled(run["name"], run["algorithm"] == SYNTHETIC)
     step = "no step yet" if run["step"] is None else f"step {run['step']}"
     progress = f"{step} of {run['total_steps']}" if run["step"] and run["total_steps"] else step
     return f"{name}: {progress}" + ("" if run["status"] == "unknown" else f", {run['status']}")

@@ -5,11 +5,12 @@ from typing import Any
 from torchrl_obs.cli.screen import Screen
 from torchrl_obs.cli.views import sections
 from torchrl_obs.cli.views.rollout import print_rollout
+from torchrl_obs.run.synthetic import labelled
 
 
 def print_step(screen: Screen, step: dict[str, Any], argument: str, full: bool) -> None:
     """``argument`` is the run as it is typed in a command."""
-    screen.heading(f"{step['name']}, step {step['step']}")
+    screen.heading(f"{labelled(step['name'], step['synthetic'])}, step {step['step']}")
     screen.fields([("logged", screen.moment(step["time"]))])
     for heading, noun in (("Signals", "signal"), ("Metrics", "metric")):
         if values := step[heading.lower()]:

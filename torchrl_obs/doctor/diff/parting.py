@@ -14,20 +14,25 @@ _MIN_POINTS = 6
 _SIGMAS = 4
 # Seeds differ by more than the noise of their batches, so a gap must also be large enough to
 # matter, and last.
-_LEAST_RATIO = 1.25
+_LEAST_RATIO, _LEAST_LENGTH_RATIO = 1.4, 1.25
 _LEAST_SHARE_OF_RANGE = 0.15
 _LEAST_NOISES = 0.5
 _LEAST_SHARE_OF_STEPS = 0.05
 # Signals that are compared by their difference, and the least that counts. Others go by ratio.
 _LEAST_DIFFERENCE = {
     **dict.fromkeys(("reward_mean", "eval_reward", "advantage_mean", "loss"), 0.0),
-    **dict.fromkeys(("clip_fraction", "truncated_frac", "repetition_frac", "ess"), 0.03),
-    **dict.fromkeys(("zero_variance_group_frac", "explained_variance"), 0.1),
+    **dict.fromkeys(("clip_fraction", "repetition_frac", "ess"), 0.03),
+    **dict.fromkeys(("truncated_frac", "zero_variance_group_frac", "explained_variance"), 0.1),
     "staleness": 0.5,
 }
+# Divergences far below this are the rounding of log-probabilities.
+_DIVERGENCE_FLOOR = 1e-3
 # Gaps are in units of the least that matters. A spike or a NaN counts as this many.
 _WIDEST_GAP = 10
 _GAP_OF_A_BEGINNING = 0.4
+# A seed that learns later opens a gap and closes it again.
+_GAP_THAT_CLOSES = 2
+_GAP_AT_THE_VERY_END = 3
 _LONGEST_HOLE = 5
 
 
@@ -85,8 +90,11 @@ def _gaps(signal: str, steps: np.ndarray, a: Values, b: Values) -> Values:
     else:
         # Without this floor, values that start near zero would differ by any ratio.
         floor = 0.2 * min(median(np.abs(curve.values)) for curve in curves)
+        if signal.startswith(("kl", "mismatch")):
+            floor = max(floor, _DIVERGENCE_FLOOR)
         gaps = np.nan_to_num((b - a) / (np.abs(a) + np.abs(b) + floor))
-        least = (_LEAST_RATIO - 1) / (_LEAST_RATIO + 1)
+        ratio = _LEAST_LENGTH_RATIO if signal.startswith("response_length") else _LEAST_RATIO
+        least = (ratio - 1) / (ratio + 1)
     broken = np.isfinite(a).astype(float) - np.isfinite(b)
     gaps /= max(least, _LEAST_NOISES * noise(gaps[np.isfinite(gaps)]))
     gaps = np.where(broken, broken * _WIDEST_GAP, np.nan_to_num(gaps))
@@ -102,8 +110,11 @@ def _first_spell(gaps: Curve) -> list[Level]:
 
     for _, stretches in itertools.groupby(gaps.stretches, side):
         spell = list(stretches)
-        wide = sum(level.points for level in spell if side(level, least=1))
-        is_open = spell[-1].last_step == gaps.steps[-1] and abs(spell[-1].mean) > 3
-        if wide and (is_open or wide >= _LEAST_SHARE_OF_STEPS * len(gaps)):
+        is_open = spell[-1].last_step == gaps.steps[-1]
+        wide = sum(
+            level.points for level in spell if side(level, 1 if is_open else _GAP_THAT_CLOSES)
+        )
+        has_just_opened = is_open and side(spell[-1], _GAP_AT_THE_VERY_END)
+        if has_just_opened or wide >= _LEAST_SHARE_OF_STEPS * len(gaps):
             return spell
     return []

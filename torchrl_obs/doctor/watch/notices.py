@@ -9,7 +9,7 @@ from torchrl_obs.run.attempts import Attempt, RunStatus
 from torchrl_obs.run.run import Run
 from torchrl_obs.run.strict_json import to_json
 from torchrl_obs.run.summary import run_name
-from torchrl_obs.run.synthetic import labelled
+from torchrl_obs.run.synthetic import is_synthetic, labelled
 
 
 class Notice(NamedTuple):
@@ -51,7 +51,7 @@ def ending_notice(run: Run, status: RunStatus, report: Report) -> Notice:
 
 
 def _title(run: Run) -> str:
-    return labelled(run_name(run), run.attempts()[-1].lead.info.algorithm)
+    return labelled(run_name(run), is_synthetic(run.attempts()))
 
 
 def _describe(finding: Finding) -> str:
