@@ -3,6 +3,7 @@
 import datetime
 import logging
 import pickle
+import signal
 import sys
 import time
 from contextlib import ExitStack
@@ -17,7 +18,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.distributed.tensor.debug import CommDebugMode
 from torchrl.data import LazyStackStorage
 
-from torchrl_obs import PostTrainingLogger, TrackedReplayBuffer
+from torchrl_obs import PostTrainingLogger, Run, TrackedReplayBuffer
 from torchrl_obs.logger.remote import matching, ranks
 
 OPTIONS = {"group_size": 4, "max_new_tokens": 5, "success_threshold": 1000.0}
@@ -232,6 +233,38 @@ def halting(job):
     return None
 
 
+def own_names_on_rank_0_only(job):
+    with job.logger() as obs:
+        for step in range(1, 4):
+            if job.rank == 0:
+                obs.log_metrics({"eval/accuracy": 0.0, "lr": 0.1}, step)
+        published = len(job.spy.calls)
+        distributed.barrier()
+        if job.rank == 1:  # After all, and late.
+            obs.log_metrics({"eval/accuracy": 1.0, "lr": 0.1}, 1)
+    return published
+
+
+def ranks_count_groups_from_0(job):
+    rewards = [float(job.rank)] * 3 + [2.0 + job.rank] * 4  # One rollout was filtered out.
+    with job.logger(group_size=4) as obs:
+        obs.log_rollouts({"group_id": [0] * 3 + [1] * 4, "next": {"reward": rewards}})
+
+
+def rank_0_is_terminated(job):
+    """It holds a call back for rank 1, which has made its like before."""
+    seen = None
+    with job.impatient(), job.logger() as obs:
+        obs.log_training_step(1.0, 1)
+        if job.rank == 0:
+            obs.log_training_step(2.0, 2)
+            with patch("os.kill"):
+                signal.raise_signal(signal.SIGTERM)
+            seen = Run(job.run_dir).status, Run(job.run_dir).metrics()["step"].to_pylist()
+        distributed.barrier()
+    return seen
+
+
 SCENARIOS = {
     2: [
         whole_batch,
@@ -245,6 +278,9 @@ SCENARIOS = {
         one_rank_crashes,
         dtensors,
         halting,
+        own_names_on_rank_0_only,
+        ranks_count_groups_from_0,
+        rank_0_is_terminated,
         prompts_padded_by_each_rank,
         only_rank_0_has_a_logger,  # Last, as ranks pair their loggers by counting them.
     ],
@@ -268,7 +304,7 @@ class Job(logging.Handler):
     def impatient(self):
         stack = ExitStack()
         stack.enter_context(patch.object(ranks, "WAIT_S", 2.0))
-        stack.enter_context(patch.object(matching, "FIRST_CALL_S", 1.5))
+        stack.enter_context(patch.dict(matching.FIRST_CALL_S, step=1.5))
         return stack
 
 

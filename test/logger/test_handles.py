@@ -144,6 +144,29 @@ def test_a_killed_actor_costs_a_warning_and_keeps_what_it_sent(
     assert (run.status, run.phases()["name"].to_pylist()) == ("finished", ["generate"])
 
 
+def test_an_actor_that_goes_out_of_scope_sends_everything_first(cluster, tmp_path, warned):
+    def work(handle):
+        for step in range(100):
+            handle.log_event("tick", step)
+
+    def has_said_farewell():
+        return [w.status for w in Run(tmp_path).attempts()[0].writers[1:]] == ["finished"]
+
+    with PostTrainingLogger(run_dir=tmp_path) as obs:
+        ray.get(new_actor().run.remote(work, obs.handle()))
+        wait_until(has_said_farewell)
+    assert (Run(tmp_path).events()["step"].to_pylist(), warned()) == (list(range(100)), [])
+
+
+def test_a_flush_at_each_end_brings_everything_and_a_process_keeps_its_lane(in_actor, tmp_path):
+    with PostTrainingLogger(run_dir=tmp_path) as obs:
+        for count in range(1, 4):
+            in_actor(lambda handle: (handle.log_event("tick"), handle.close()), obs.handle())
+            obs.flush()
+            assert len(Run(tmp_path).events()) == count
+    assert len(Run(tmp_path).attempts()[0].writers) == 2
+
+
 @pytest.mark.parametrize("trouble", ["busy", "dead"])
 def test_a_collector_or_buffer_in_trouble_costs_only_its_metrics(
     cluster, trouble, warned, monkeypatch

@@ -228,6 +228,23 @@ def test_all_ranks_halt_at_one_step(job, world):
     assert run.status == "halted"
 
 
+def test_a_name_of_one_rank_goes_out_at_once_and_a_late_value_is_kept(job):
+    first, second = job(2, "own_names_on_rank_0_only")
+    assert (first.result, first.warnings, second.warnings) == (3, [], [])
+    assert curve(first.calls, "eval/accuracy") == [(1, 0), (1, 1), (2, 0), (3, 0)]
+    assert curve(first.calls, "lr") == [(1, 0.1), (2, 0.1), (3, 0.1)]
+
+
+def test_ranks_may_count_their_groups_from_0(job):
+    first, _ = job(2, "ranks_count_groups_from_0")
+    assert once_each(first.calls)["rollout/zero_variance_group_frac"] == 1
+    assert len(set(Run(first.run_dir).samples()["group_id"].to_pylist())) == 4
+
+
+def test_sigterm_publishes_what_was_held_back(job):
+    assert job(2, "rank_0_is_terminated")[0].result == ("cancelled", [1, 2])
+
+
 def test_a_process_group_must_be_one():
     with pytest.raises(TypeError, match="process_group must be"):
         PostTrainingLogger(process_group=[0, 1])

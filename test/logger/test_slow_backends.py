@@ -78,18 +78,18 @@ def test_a_failure_in_the_queue_is_reported(gated, warned):
     assert "Could not log n to Gated. AttributeError" in warning
 
 
-def test_a_backend_that_has_been_slow_is_not_waited_for(monkeypatch):
+def test_a_backend_that_is_often_slow_is_not_waited_for(monkeypatch):
     class Slow(Spy):
         def log_metrics(self, metrics, step=None):
-            time.sleep(0.02)
+            time.sleep(0.02 * (step % 2))
 
     waits, wait = [], outbox.Outbox.wait
     obs = PostTrainingLogger(Slow())
     monkeypatch.setattr(outbox.Outbox, "wait", lambda box, _: waits.append(1) or wait(box, 60))
-    for step in range(6):
+    for step in range(12):
         obs.log_metrics({"n": 1}, step)
-        time.sleep(0.05)
-    assert len(waits) == 3
+        time.sleep(0.03)
+    assert 3 <= len(waits) <= 6
 
 
 def test_backends_that_buffer_or_ask_for_it_are_called_in_line(tmp_path):

@@ -24,11 +24,9 @@ from torchrl_obs.logger.reports import Report, TrainingReport
 from torchrl_obs.logger.settings import Settings
 from torchrl_obs.logger.steps import Steps
 from torchrl_obs.logger.tensors import Metrics
-from torchrl_obs.recording.endings import at_exit, ending_of
+from torchrl_obs.recording.endings import end_with_the_process, ending_of, forget
 from torchrl_obs.recording.recorder import MAX_TEXTS_PER_STEP, Recorder
 from torchrl_obs.recording.state import Ending
-
-_BEFORE_THE_BACKENDS_END = 10
 
 
 class PostTrainingLogger(LoggingCalls):
@@ -159,7 +157,6 @@ class PostTrainingLogger(LoggingCalls):
         self._will_merge = one_of("merge_ranks", merge_ranks, (False, True))
         self._ranks: Ranks | None = None
         self._actors: Actors | None = None
-        self._exit_hook: Any = None
         if legacy_keys:
             warn_of_removal()
 
@@ -204,6 +201,8 @@ class PostTrainingLogger(LoggingCalls):
 
     def flush(self) -> None:
         """Have the backends write what they hold. It waits for a bounded time."""
+        if self._actors:
+            self._actors.flush()
         if self._ranks:
             self._ranks.flush()
         self._publisher.flush()
@@ -249,7 +248,8 @@ class PostTrainingLogger(LoggingCalls):
             self._end_at_exit()
 
     def _end_at_exit(self) -> None:
-        self._exit_hook = self._exit_hook or at_exit(self._end, _BEFORE_THE_BACKENDS_END)
+        forget(self._end)
+        end_with_the_process(self._end, is_early=True)
 
     def _end(self, ending: Ending, error: str | None) -> None:
         if ending == "finished" and self._halted_by:
@@ -260,6 +260,5 @@ class PostTrainingLogger(LoggingCalls):
             if self._ranks:
                 self._ranks.close(ending, error)
         finally:
-            if self._exit_hook:
-                self._exit_hook.cancel()
+            forget(self._end)
             self._publisher.close(ending, error)

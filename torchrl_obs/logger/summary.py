@@ -136,7 +136,10 @@ def _batch(reports: Sequence[BatchReport], settings: Settings, guard: Guard) -> 
     if not parts:
         return Summary({})
     fresh = isinstance(reports[0], RolloutsReport)
-    prefix, table = "rollout" if fresh else "batch", joined([part for part, _ in parts])
+    prefix, table = (
+        "rollout" if fresh else "batch",
+        joined([part for part, _ in parts], settings.group_size),
+    )
     values = table.values
     if "policy_version" in values and parts[0][1] is not None:
         current = np.repeat([version for _, version in parts], [part.count for part, _ in parts])

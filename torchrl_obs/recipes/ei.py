@@ -17,6 +17,8 @@ def log_training_metrics(
     start_time: float,
     gradient_accumulation_steps: int,
     history_str: str | None = None,
+    *,
+    merge_ranks: bool = True,
 ) -> dict[str, float]:
     """Log a step under the keys of ``ei_utils.py`` and under their replacements, and return them.
 
@@ -35,4 +37,5 @@ def log_training_metrics(
         collector=collector,
         accumulation=gradient_accumulation_steps,
         history=history_str,
+        merge_ranks=merge_ranks,
     )

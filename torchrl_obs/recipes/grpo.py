@@ -18,6 +18,8 @@ def log_training_metrics(
     gradient_accumulation_steps: int,
     history_str: str | None = None,
     use_kl_to_ref: bool = True,
+    *,
+    merge_ranks: bool = True,
 ) -> dict[str, float]:
     """Log a step under the keys of ``grpo_utils.py`` and under their replacements, and return them.
 
@@ -37,4 +39,5 @@ def log_training_metrics(
         collector=collector,
         accumulation=gradient_accumulation_steps,
         history=history_str,
+        merge_ranks=merge_ranks,
     )

@@ -33,12 +33,15 @@ def log_script_step(
     collector: Any,
     accumulation: int,
     history: str | None,
+    merge_ranks: bool,
 ) -> Metrics:
     """Log one step of a script, through the logger that is kept for its backend."""
     backends = backend if isinstance(backend, list | tuple) else [backend]
     key = legacy_keys, tuple(map(id, backends))
     if key not in _loggers:
-        _loggers[key] = _ScriptLogger(backend, legacy_keys=legacy_keys, shown_rollouts=0)
+        _loggers[key] = _ScriptLogger(
+            backend, legacy_keys=legacy_keys, shown_rollouts=0, merge_ranks=merge_ranks
+        )
     obs = _loggers[key]
     metrics = obs.log_training_step(
         loss, step, grad_norm=grad_norm, gradient_accumulation_steps=accumulation

@@ -14,6 +14,7 @@ from torchrl_obs.recording.state import Ending
 End = Callable[[Ending, str | None], None]
 
 _open: dict[End, Finalize] = {}
+_early: dict[End, Finalize] = {}
 
 
 def ending_of(error: BaseException | None) -> tuple[Ending, str | None]:
@@ -29,28 +30,27 @@ def ending_of(error: BaseException | None) -> tuple[Ending, str | None]:
     return "failed", "\n".join([summary, "".join(traceback.format_tb(error.__traceback__, -3))])
 
 
-def at_exit(end: End, priority: int = 0) -> Finalize:
-    """Call ``end`` when the process exits, before those of a lower priority."""
+def end_with_the_process(end: End, *, is_early: bool = False) -> None:
+    """Call ``end`` at exit, or at a SIGTERM that nobody else handles.
+
+    One that ``is_early`` comes before the others, and installs no signal handler for its own sake.
+    """
     earlier = getattr(sys, "last_value", None)
 
-    def call() -> None:
+    def at_exit() -> None:
         # A multiprocessing child is still handling its exception. A script has printed it.
         error = sys.exception() or getattr(sys, "last_value", None)
         interactive = hasattr(sys, "ps1")
         end(*ending_of(None if error is earlier or interactive else error))
 
-    return Finalize(None, call, exitpriority=priority)  # atexit skips multiprocessing children.
-
-
-def end_with_the_process(end: End) -> None:
-    """Call ``end`` at exit, or at a SIGTERM that nobody else handles."""
-    _open[end] = at_exit(end)
-    if os.getpid() != 1:  # The first process of a container lives on after SIGTERM.
+    # atexit skips multiprocessing children.
+    (_early if is_early else _open)[end] = Finalize(None, at_exit, exitpriority=int(is_early))
+    if not is_early and os.getpid() != 1:  # A container's first process lives on after SIGTERM.
         _swap_sigterm_handler(signal.SIG_DFL, _on_sigterm)
 
 
 def forget(end: End) -> None:
-    if finalizer := _open.pop(end, None):
+    if finalizer := _open.pop(end, None) or _early.pop(end, None):
         finalizer.cancel()
     if not _open:
         _swap_sigterm_handler(_on_sigterm, signal.SIG_DFL)
@@ -61,7 +61,7 @@ def _on_sigterm(number: int, frame: object) -> None:
     in_charge = signal.getsignal(signal.SIGTERM) is _on_sigterm
     if in_charge:
         try:
-            for end in list(_open):
+            for end in [*_early, *_open]:
                 end("cancelled", "Stopped by SIGTERM.")
         finally:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -76,6 +76,7 @@ def _swap_sigterm_handler(expected: object, handler: "signal._HANDLER") -> None:
 
 def _after_fork() -> None:
     _open.clear()
+    _early.clear()
     _swap_sigterm_handler(_on_sigterm, signal.SIG_DFL)
 
 

@@ -12,23 +12,23 @@ from torchrl_obs.guard import MetricError
 T = TypeVar("T")
 
 _SHARE_OF_TIME = 0.01
-_ALWAYS_S = 0.05
 
 
 class Patience:
-    """How long to wait: 50 ms, plus savings that grow by 1% of the time, up to ``limit_s``."""
+    """How long to wait: ``always_s``, plus savings of 1% of the time, up to ``limit_s``."""
 
-    def __init__(self, limit_s: float) -> None:
+    def __init__(self, limit_s: float, always_s: float = 0.05) -> None:
+        self._always_s = always_s
         self._limit_s = self._saved_s = limit_s
         self._time = time.monotonic()
 
     def allowance(self) -> float:
         earlier, self._time = self._time, time.monotonic()
         self._saved_s = min(self._limit_s, self._saved_s + _SHARE_OF_TIME * (self._time - earlier))
-        return _ALWAYS_S + self._saved_s
+        return self._always_s + self._saved_s
 
     def spend(self, seconds: float) -> None:
-        self._saved_s = max(0.0, self._saved_s - max(0.0, seconds - _ALWAYS_S))
+        self._saved_s = max(0.0, self._saved_s - max(0.0, seconds - self._always_s))
 
 
 class TimedReads:

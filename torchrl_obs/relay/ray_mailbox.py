@@ -15,6 +15,7 @@ _NAMESPACE = "torchrl_obs"
 _MAX_HELD_BYTES = 256 << 20
 _START_S = 120.0
 _POLL_S = 0.1
+_GONE = "The logger is closed, or its mailbox actor was stopped."
 
 
 class NoRay(MetricError):
@@ -25,8 +26,24 @@ def ray_is_up() -> bool:
     return bool(getattr(sys.modules.get("ray"), "is_initialized", bool)())
 
 
-def is_in_actor() -> bool:
-    return ray_is_up() and not sys.modules["ray"].get_runtime_context().worker.actor_id.is_nil()
+def at_actor_exit(callback: Callable[[], None]) -> bool:
+    """Have this process's actor call back before it ends in peace. ``False`` if there is none.
+
+    By the time of ``atexit`` Ray is torn down, and a thread that still uses it crashes.
+    """
+    worker = sys.modules["ray"].get_runtime_context().worker
+    if (actor := worker.actors.get(worker.actor_id)) is None:
+        return False
+    own_hook = getattr(actor, "__ray_shutdown__", lambda: None)
+
+    def shut_down() -> None:
+        try:
+            own_hook()
+        finally:
+            callback()
+
+    actor.__ray_shutdown__ = shut_down
+    return True
 
 
 class _Posts:
@@ -83,13 +100,15 @@ class RayMailbox:
             if self._actor is None:
                 connect()
             if self._actor is None:
-                raise MetricError("The logger that made this handle is closed, or out of reach.")
+                raise MetricError(_GONE)
             with _ray():
                 answer: Future[Any] = submit(self._actor).future()
             # Not ray.get, which would be inside Ray when another thread shuts it down.
             while not wait_for([answer], _POLL_S).done:
                 with _ray():
                     pass
+            if isinstance(answer.exception(), sys.modules["ray"].exceptions.RayActorError):
+                raise MetricError(_GONE)
             return answer.result()
         except Exception:
             self._actor = None

@@ -25,22 +25,22 @@ class StoreMailbox:
         self._store = store
         self._own: deque[tuple[int, list[str], float, int]] = deque()
         self._own_bytes = 0
+        self._refusal: str | None = None
         self._seen = 0
         # Numbers that were taken and have no post yet, and since when.
         self._gaps: dict[int, float] = {}
 
     def post(self, content: bytes) -> None:
-        if self._store.check([_CLOSED]):
-            raise MetricError("Its logger is closed.")
-        number = self._store.add(_POSTED, 1)
-        chunks = [content[i : i + _CHUNK_BYTES] for i in range(0, len(content), _CHUNK_BYTES)]
-        keys = _keys(number, len(chunks))
-        chunks[0] = len(chunks).to_bytes(4) + chunks[0]
-        for key, chunk in zip(keys[::-1], chunks[::-1], strict=True):  # The first shows the post.
-            self._store.set(key, chunk)
-        self._own.append((number, keys, time.monotonic(), len(content)))
-        self._own_bytes += len(content)
-        self._delete_old_posts()
+        # torch prints a stack trace for each request to a Store that is gone, so none is repeated.
+        if self._refusal is None:
+            self._refusal = "The process group's Store no longer answers."
+            if self._store.check([_CLOSED]):
+                self._refusal = "Its logger is closed."
+            else:
+                self._write(content)
+                self._refusal = None
+        if self._refusal:
+            raise MetricError(self._refusal)
 
     def take(self, *, for_good: bool) -> list[bytes]:
         """The new posts. Unless they are taken ``for_good``, they stay for another reader."""
@@ -75,6 +75,17 @@ class StoreMailbox:
     def close(self) -> None:
         """Refuse further posts, so that their senders know them to be lost."""
         self._store.set(_CLOSED, "1")
+
+    def _write(self, content: bytes) -> None:
+        number = self._store.add(_POSTED, 1)
+        chunks = [content[i : i + _CHUNK_BYTES] for i in range(0, len(content), _CHUNK_BYTES)]
+        keys = _keys(number, len(chunks))
+        chunks[0] = len(chunks).to_bytes(4) + chunks[0]
+        for key, chunk in zip(keys[::-1], chunks[::-1], strict=True):  # The first shows the post.
+            self._store.set(key, chunk)
+        self._own.append((number, keys, time.monotonic(), len(content)))
+        self._own_bytes += len(content)
+        self._delete_old_posts()
 
     def _whole(self, number: int, head: bytes) -> bytes:
         rest = _keys(number, int.from_bytes(head[:4]))[1:]

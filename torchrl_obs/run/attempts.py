@@ -75,7 +75,10 @@ class Attempt:
         """Why the lead ended, and what other writers failed of, which is often the first cause."""
         failed = (writer for writer in self.writers[1:] if writer.status == "failed")
         others = {writer.state.error: writer for writer in failed}  # Ranks often fail alike.
-        errors = [f"A writer of rank {w.info.rank} failed: {error}" for error, w in others.items()]
+        errors = [
+            f"{w.info.name or f'A writer of rank {w.info.rank}'} failed: {error}"
+            for error, w in others.items()
+        ]
         return "\n".join(filter(None, [self.lead.state.error, *errors])) or None
 
     @property

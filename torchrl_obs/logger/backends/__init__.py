@@ -70,8 +70,7 @@ class Backends:
     def _send(self, what: str, method: str, *arguments: Any) -> None:
         for backend in self._backends:
             if queue := self._queues.get(backend):
-                write = functools.partial(getattr(backend, method), *arguments)
-                queue(what, write, is_typical=method == "scalars")
+                queue(what, functools.partial(getattr(backend, method), *arguments))
                 self._report_failures(backend, queue)
                 continue
             try:

@@ -14,13 +14,13 @@ from torchrl_obs.relay.patience import Patience
 
 _LONGEST_WAIT_S = 1.0
 _SLOW_CALL_S = 0.005
-_SLOW_CALLS_IN_A_ROW = 3
+# A backend is slow once this many of its recent calls were.
+_SLOW_CALLS, _RECENT_CALLS = 3, 32
 
 
 class _Call(NamedTuple):
     what: str
     write: Callable[[], None]
-    is_typical: bool
     context: contextvars.Context
     mlflow_runs: list[Any]
 
@@ -36,21 +36,21 @@ class QueuedCalls:
         self.outbox: Outbox[_Call] = Outbox(self._run, name, guard, at_once=1)
         self.failures: deque[tuple[str, BaseException]] = deque()
         self._patience = Patience(_LONGEST_WAIT_S)
-        self._slow_calls = 0
+        self._were_slow = [False] * _RECENT_CALLS
         self._bound_to_caller = False
         self._refused: deque[_Call] = deque()
 
-    def __call__(self, what: str, write: Callable[[], None], *, is_typical: bool) -> None:
-        """Write now or soon. Only typical calls tell whether the backend is slow."""
+    def __call__(self, what: str, write: Callable[[], None]) -> None:
+        """Write now or soon."""
         if not self._bound_to_caller:
             is_idle, start = not len(self.outbox), time.monotonic()
             runs = list(stack.get()) if (stack := _mlflow_run_stack()) else []
-            self.outbox.put(_Call(what, write, is_typical, contextvars.copy_context(), runs))
-            if is_idle and self._slow_calls < _SLOW_CALLS_IN_A_ROW:
+            self.outbox.put(_Call(what, write, contextvars.copy_context(), runs))
+            if is_idle and sum(self._were_slow) < _SLOW_CALLS:
                 self.outbox.wait(self._patience.allowance())
                 self._patience.spend(time.monotonic() - start)
         else:
-            self._refused.append(_Call(what, write, is_typical, contextvars.Context(), []))
+            self._refused.append(_Call(what, write, contextvars.Context(), []))
         while self._refused:
             call = self._refused.popleft()
             try:
@@ -71,9 +71,7 @@ class QueuedCalls:
             self._refused.append(call)
         except BaseException as error:  # noqa: BLE001  The caller reports or raises it.
             self.failures.append((call.what, error))
-        if call.is_typical:
-            is_slow = time.monotonic() - start > _SLOW_CALL_S
-            self._slow_calls = self._slow_calls + 1 if is_slow else 0
+        self._were_slow = [*self._were_slow[1:], time.monotonic() - start > _SLOW_CALL_S]
 
 
 def _mlflow_run_stack() -> Any:

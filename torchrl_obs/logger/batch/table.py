@@ -1,6 +1,7 @@
 """Rollouts as plain columns, which can be sent to another process and joined with other ranks'."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,7 +53,7 @@ class RolloutTable(msgspec.Struct, kw_only=True):
         return self.texts(rollout) if callable(self.texts) else json.loads(self.texts[rollout])
 
 
-def joined(tables: Sequence[RolloutTable]) -> RolloutTable:
+def joined(tables: Sequence[RolloutTable], group_size: int | None) -> RolloutTable:
     """One table, as if one process had held all these rollouts. What some lack is NaN there."""
     if len(tables) == 1:
         return tables[0]
@@ -60,9 +61,9 @@ def joined(tables: Sequence[RolloutTable]) -> RolloutTable:
     starts = (np.cumsum(counts) - counts).tolist()
     prompt_ids = _labels([table.prompt_ids for table in tables], counts)
     group_ids = _labels([table.group_ids for table in tables], counts)
-    if group_ids and prompt_ids and _ids_are_local(tables):
-        pairs = zip(group_ids, prompt_ids, strict=True)
-        group_ids = [None if group is None else f"{group}.{prompt}" for group, prompt in pairs]
+    if group_ids and (_prompts_differ(tables) or _counted_alike(tables, group_size)):
+        pairs = zip(np.repeat(range(len(tables)), counts), group_ids, strict=True)
+        group_ids = [None if group is None else f"{table}.{group}" for table, group in pairs]
     texts = [
         (t.texts, start) for t, start in zip(tables, starts, strict=True) if t.texts is not None
     ]
@@ -85,8 +86,18 @@ def joined(tables: Sequence[RolloutTable]) -> RolloutTable:
     )
 
 
-def _ids_are_local(tables: Sequence[RolloutTable]) -> bool:
-    """Whether ranks number their groups each on its own: an id stands for one prompt on each."""
+def _counted_alike(tables: Sequence[RolloutTable], group_size: int | None) -> bool:
+    """Whether ranks number their groups each from the same start, so a whole one's id recurs."""
+    ids = [table.group_ids for table in tables if table.group_ids]
+    if group_size is None or len(ids) < 2 or len({labels[0] for labels in ids}) > 1:
+        return False
+    sizes = [Counter(labels) for labels in ids]
+    totals = Counter(label for labels in ids for label in labels)
+    return any(n == group_size < totals[label] for size in sizes for label, n in size.items())
+
+
+def _prompts_differ(tables: Sequence[RolloutTable]) -> bool:
+    """Whether an id stands for one prompt on each rank, but not for the same on all."""
     known = [table for table in tables if table.prompts_are_text]
     pairs = [set(zip(t.group_ids or (), t.prompt_ids or (), strict=False)) for t in known]
     return all(map(_one_prompt_per_id, pairs)) and not _one_prompt_per_id(set().union(*pairs))

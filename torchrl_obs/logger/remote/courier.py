@@ -54,7 +54,7 @@ class Courier:
         self._others_posts.drain()
 
     def close(self, ending: Ending, error: str | None) -> None:
-        self.flush()
+        """Say farewell, after a flush."""
         self._farewell = Post(self._sender, ending=ending, error=error)
         self._closed.set()
         self._heart.join(_FAREWELL_S)
@@ -68,10 +68,14 @@ class Courier:
                 self._post(post)
 
     def _beat(self) -> None:
+        while not self._closed.is_set():
+            if self._sender.is_watched:
+                self._try_to_post(Post(self._sender))
+            self._closed.wait(HEARTBEAT_S)
+        if self._farewell:
+            self._try_to_post(self._farewell)
+
+    def _try_to_post(self, post: Post) -> None:
         # Once the receiver is gone, only the letters that are lost are worth a warning.
         with suppress(Exception):
-            while not self._closed.is_set():
-                self._pass_on([records.encode(Post(self._sender))])
-                self._closed.wait(HEARTBEAT_S)
-            if self._farewell:
-                self._pass_on([records.encode(self._farewell)])
+            self._pass_on([records.encode(post)])

@@ -16,10 +16,10 @@ from torchrl_obs.logger.settings import Settings
 from torchrl_obs.logger.steps import Steps
 from torchrl_obs.logger.summary import summarize
 from torchrl_obs.logger.tensors import Metrics
-from torchrl_obs.recording.endings import at_exit, ending_of
+from torchrl_obs.recording.endings import ending_of
 from torchrl_obs.recording.layout import Guest
 from torchrl_obs.recording.state import this_process
-from torchrl_obs.relay.ray_mailbox import RayMailbox, is_in_actor, ray_is_up
+from torchrl_obs.relay.ray_mailbox import RayMailbox, at_actor_exit, ray_is_up
 
 
 class _Line(NamedTuple):
@@ -29,6 +29,7 @@ class _Line(NamedTuple):
 
 # All copies of a handle in one process share these, so a task may be given one at every call.
 _guards: dict[_Line, Guard] = {}
+_senders: dict[_Line, Sender] = {}
 _couriers: dict[_Line, Courier] = {}
 _connecting = threading.Lock()
 
@@ -58,6 +59,7 @@ class Handle(LoggingCalls):
 
     def close(self) -> None:
         """Flush, and tell the run that this process is done, so that its silence is no news."""
+        self.flush()
         if courier := _couriers.pop(self._line, None):
             courier.close(*ending_of(sys.exception()))
 
@@ -80,13 +82,15 @@ class Handle(LoggingCalls):
 
     def _courier(self) -> Courier:
         with _connecting:
-            if self._line not in _couriers:
+            if self._line not in _senders:
                 guest = Guest(0, self._line.name, this_process())
-                sender = Sender(uuid.uuid4().hex, guest, is_watched=is_in_actor())
-                post = RayMailbox(self._line.address).post
+                is_actor = at_actor_exit(self.close)
+                _senders[self._line] = Sender(uuid.uuid4().hex, guest, is_watched=is_actor)
+            if self._line not in _couriers:
+                sender, post = _senders[self._line], RayMailbox(self._line.address).post
                 _couriers[self._line] = Courier(sender, post, "the run's logger", self._guard)
-                at_exit(lambda *_: self.close())
             return _couriers[self._line]
 
 
 os.register_at_fork(after_in_child=_couriers.clear)
+os.register_at_fork(after_in_child=_senders.clear)

@@ -33,16 +33,14 @@ class Inbox:
         self.gone: dict[str, Sender] = {}
         self._heard: dict[str, float] = {}
 
-    def receive(self, posts: Iterable[bytes]) -> int:
-        """Return how many letters the posts held. A bad one costs only itself."""
-        letters = 0
+    def receive(self, posts: Iterable[bytes]) -> None:
+        """A bad post or letter costs only itself."""
         for content in posts:
             with self._guard.in_background("what another process sent"):
                 post = decode_post(content)
                 sender = self.alive[post.sender.id] = post.sender
                 self.gone.pop(sender.id, None)
                 self._heard[sender.id] = time.monotonic()
-                letters += len(post.letters)
                 for raw in post.letters:
                     with self._guard.in_background(f"what {sender} sent"):
                         self._open(sender, decode_letter(raw))
@@ -50,7 +48,6 @@ class Inbox:
                     self.gone[sender.id] = self.alive.pop(sender.id)
                     self._publisher.end_guest(sender, post.ending, post.error)
         self._notice_silence()
-        return letters
 
     def _open(self, sender: Sender, letter: Letter) -> None:
         if sender.guest.name is None and self._on_rank_letter:
@@ -65,7 +62,9 @@ class Inbox:
         long_ago = time.monotonic() - SILENCE_S
         for sender in [one for one in self.alive.values() if self._heard[one.id] < long_ago]:
             self.gone[sender.id] = self.alive.pop(sender.id)
-            self._publisher.end_guest(sender, "cancelled", None)
+            self._publisher.end_guest(
+                sender, "cancelled" if sender.is_watched else "finished", None
+            )
             if sender.is_watched:
                 self._guard.warn(
                     f"silence of {sender.guest.name}",

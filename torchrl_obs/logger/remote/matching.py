@@ -2,13 +2,16 @@
 
 import dataclasses
 import time
-from collections.abc import Hashable, Set
-from typing import Any
+from collections.abc import Hashable, Iterator, Set
+from typing import Any, Literal
 
-# How long a rank gets to make a kind of call for the first time.
-FIRST_CALL_S = 10.0
-FIRST_UNEVEN_CALL_S = 60.0
+Subject = Literal["step", "rollouts", "name"]
+
+# How long a rank gets to make its first call of a kind. Ranks finish generation far apart, and a
+# name of the user's own is often logged by one rank only.
+FIRST_CALL_S: dict[Subject, float] = {"step": 5.0, "rollouts": 60.0, "name": 2.0}
 _REMEMBERED_CALLS = 64
+MAX_OPEN_CALLS = 256
 
 
 @dataclasses.dataclass(eq=False)
@@ -20,8 +23,7 @@ class Call:
         progress: The latest training step of its first rank.
         parts: What each rank gave.
         behind: The ranks that have joined it or gone past it.
-        is_merged: The data-parallel group's parts are dealt with.
-        is_closed: So are all others, and what comes now is late.
+        merged: Its metrics, once the data-parallel group's parts are dealt with.
     """
 
     series: "Series"
@@ -30,8 +32,7 @@ class Call:
     started: float = dataclasses.field(default_factory=time.monotonic)
     parts: dict[int, Any] = dataclasses.field(default_factory=dict)
     behind: set[int] = dataclasses.field(default_factory=set)
-    is_merged: bool = False
-    is_closed: bool = False
+    merged: dict[str, float] | None = None
 
 
 @dataclasses.dataclass(eq=False)
@@ -39,14 +40,15 @@ class Series:
     """The calls of one kind, in the order in which ranks make them.
 
     Attributes:
-        is_uneven: Ranks may reach such a call far apart, as they do after generation.
+        open: Those that still take parts, oldest first.
         callers: The ranks that have made such a call.
         given_up: Those that are not waited for until they make another.
         forgotten: The highest step of the calls that are no longer listed.
     """
 
-    is_uneven: bool
+    subject: Subject
     calls: list[Call] = dataclasses.field(default_factory=list)
+    open: dict[Call, None] = dataclasses.field(default_factory=dict)
     callers: set[int] = dataclasses.field(default_factory=set)
     given_up: set[int] = dataclasses.field(default_factory=set)
     forgotten: int = -1
@@ -59,29 +61,42 @@ class Matching:
         timeout_s: How long a call waits for a rank that has made its like before.
 
     Attributes:
-        open_calls: Oldest first.
         progress: Each rank's latest training step.
-        with_logger: The ranks that have been heard from.
-        gone: Those that have ended or died.
-        idle: Those that missed a batch and have logged none. They are not waited for.
     """
 
     def __init__(self, timeout_s: float) -> None:
         self._timeout_s = timeout_s
         self._series: dict[Hashable, Series] = {}
-        self.open_calls: dict[Call, None] = {}
+        self._waiting: dict[Series, None] = {}
         self.progress: dict[int, int] = {}
-        self.with_logger: Set[int] = set()
-        self.gone: Set[int] = set()
-        self.idle: set[int] = set()
+        self._alive: Set[int] = set()
+        self._gone: Set[int] = set()
+        self._with_batches: set[int] = set()
+        # They missed a batch and have logged none, as where only rank 0 logs.
+        self._idle: set[int] = set()
+
+    def set_presence(self, alive: Set[int], gone: Set[int]) -> None:
+        """Say which ranks have a logger that runs, and which had one."""
+        self._alive, self._gone = alive, gone
+
+    def are_done(self, ranks: Set[int]) -> bool:
+        """Whether nothing more is to be expected of these ranks."""
+        return ranks <= self._gone | (self._idle - self._alive)
+
+    def waiting(self) -> Iterator[Series]:
+        """The series that have open calls."""
+        return iter(list(self._waiting))
 
     def add(
-        self, kind: Hashable, rank: int, step: int | None, part: Any, *, is_uneven: bool
+        self, kind: Hashable, subject: Subject, rank: int, step: int | None, part: Any
     ) -> Call | None:
-        """The call that the part joined, or ``None`` if that was merged without it."""
-        series = self._series.get(kind) or self._series.setdefault(kind, Series(is_uneven))
+        """The part's call, which may be closed, or ``None`` if that is long past."""
+        series = self._series.get(kind) or self._series.setdefault(kind, Series(subject))
         series.callers.add(rank)
         series.given_up.discard(rank)
+        if subject != "name":
+            self._with_batches.add(rank)
+            self._idle.discard(rank)
         calls, first = series.calls, len(series.calls)
         while first and rank not in calls[first - 1].behind:
             first -= 1
@@ -94,39 +109,42 @@ class Matching:
             call = Call(series, step, self.progress.get(rank, -1))
             call.behind.update(*(later.behind for later in calls[index : index + 1]))
             calls.insert(index, call)
-            self.open_calls[call] = None
+            series.open[call] = self._waiting[series] = None
         for passed in calls[first : index + 1]:
             passed.behind.add(rank)
-        call = calls[index]
-        if call.is_closed:
-            return None
-        call.step = step if call.step is None else call.step
-        call.parts[rank] = part
+        if (call := calls[index]) in series.open:
+            call.step = step if call.step is None else call.step
+            call.parts[rank] = part
         return call
 
     def is_complete(self, call: Call, ranks: Set[int], limit_s: float | None = None) -> bool:
         """Whether none of ``ranks`` is still waited for. ``limit_s`` shortens all waits."""
-        series, age = call.series, time.monotonic() - call.started
-        awaited = ranks - call.behind - series.given_up - self.gone - (self.idle - series.callers)
-        if any(age < self._patience_s(call, rank, limit_s) for rank in awaited):
+        series = call.series
+        awaited = ranks - call.behind - series.given_up - self._gone - (self._idle - series.callers)
+        if not awaited:
+            return True
+        if len(series.open) > MAX_OPEN_CALLS and call is next(iter(series.open)):
+            # A rank that is this far ahead of the reader is no reason to stop waiting for it.
+            limit_s = 0 if 0 in call.parts else limit_s
+        age, reached = time.monotonic() - call.started, max(call.progress, call.step or 0)
+        moved_on = {rank for rank in awaited if self.progress.get(rank, -1) > reached}
+        if any(age < self._patience_s(series, rank, limit_s) for rank in awaited - moved_on):
             return False
-        series.given_up |= awaited
+        missed = awaited - (moved_on & series.callers)
+        series.given_up |= missed
+        if series.subject != "name":
+            self._idle |= missed - self._with_batches
         return True
 
     def close(self, call: Call) -> None:
-        call.is_closed, call.parts = True, {}
-        del self.open_calls[call]
-        series = call.series
-        while len(series.calls) > _REMEMBERED_CALLS and series.calls[0].is_closed:
+        series, call.parts = call.series, {}
+        del series.open[call]
+        if not series.open:
+            del self._waiting[series]
+        while len(series.calls) > _REMEMBERED_CALLS and series.calls[0] not in series.open:
             series.forgotten = max(series.forgotten, series.calls.pop(0).step or -1)
 
-    def _patience_s(self, call: Call, rank: int, limit_s: float | None) -> float:
-        if rank in call.series.callers:
-            patience = self._timeout_s
-        elif self.progress.get(rank, -1) > call.progress >= 0:
-            patience = 0.0
-        elif call.series.is_uneven and rank in self.with_logger:
-            patience = FIRST_UNEVEN_CALL_S
-        else:
-            patience = FIRST_CALL_S
-        return min(patience, self._timeout_s, self._timeout_s if limit_s is None else limit_s)
+    def _patience_s(self, series: Series, rank: int, limit_s: float | None) -> float:
+        first_call_s = FIRST_CALL_S[series.subject if rank in self._alive else "step"]
+        patience_s = self._timeout_s if rank in series.callers else first_call_s
+        return min(patience_s, self._timeout_s, self._timeout_s if limit_s is None else limit_s)

@@ -1,15 +1,15 @@
 """Publish one copy of each call that ranks have in common."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Set
+from collections.abc import Hashable, Iterable, Iterator, Set
 from typing import NamedTuple
 
 from torchrl_obs.guard import DeferredGuard, Guard
-from torchrl_obs.logger.dtensor import is_whole, pieces_by_whole
+from torchrl_obs.logger.dtensor import Piece, is_whole, pieces_by_whole
 from torchrl_obs.logger.fields import Numbers
 from torchrl_obs.logger.publisher import Part, Publisher
 from torchrl_obs.logger.remote.letters import NO_GROUP, Letter, Sender
-from torchrl_obs.logger.remote.matching import Call, Matching
+from torchrl_obs.logger.remote.matching import Call, Matching, Series, Subject
 from torchrl_obs.logger.reports import (
     CollectionReport,
     EventReport,
@@ -29,6 +29,12 @@ from torchrl_obs.logger.tensors import Metrics
 MERGED_RANKS = "ranks/merged"
 # The calls that describe a batch, of which every rank is expected to have a share.
 OF_A_BATCH = (TrainingReport, RolloutsReport, CollectionReport, PolicyReport)
+_SUBJECTS: dict[type, Subject] = {
+    **dict.fromkeys(OF_A_BATCH, "step"),
+    RolloutsReport: "rollouts",
+    MetricsReport: "name",
+    PhaseReport: "name",
+}
 _REMEMBERED_TEXTS = 4096
 
 
@@ -64,79 +70,82 @@ class Merger:
         self._group = min(members, default=None)
         self._owners: dict[Hashable, int | None] = {}
         self._speakers: dict[int, int] = {}
-        self._batch_callers: set[int] = set()
-        self._scalars: defaultdict[tuple[int, type], tuple[Metrics, list[Part]]]
-        self._scalars = defaultdict(lambda: ({}, []))
+        self._scalars: dict[tuple[int, type], tuple[Metrics, list[Part]]] = {}
 
-    def add(self, sender: Sender, letter: Letter, *, is_own: bool = False) -> Call | None:
-        """Take a rank's report. For a batch, return the call that it joined."""
-        report, step, rank = letter.report, letter.step, sender.guest.rank
+    def add(self, sender: Sender, letter: Letter, *, is_own: bool = False) -> list[Call]:
+        """Take a rank's report, and return the calls that it joined in time."""
+        report, rank = letter.report, sender.guest.rank
         share = _Share(None if is_own else sender, sender.group, report, letter.time)
+        step = self._step(letter.step, share)
         if isinstance(report, EventReport | TextReport):
-            self._say_once(share, rank, self._step(step, share))
-            return None
+            self._say_once(share, rank, step)
+            return []
         if isinstance(report, PhaseReport):
-            self._publisher.record_moment(report, self._step(step, share), share.sender)
-        if isinstance(report, TrainingReport) and step is not None:
+            self._publisher.record_moment(report, step, share.sender)
+        if isinstance(report, TrainingReport) and letter.step is not None:
             self._matching.progress[rank] = step
 
-        call = None
-        is_uneven = not isinstance(report, TrainingReport | CollectionReport | PolicyReport)
+        joined = []
         for kind, piece in _by_kind(report):
-            part = share._replace(report=piece)
-            call = self._matching.add(kind, rank, step, part, is_uneven=is_uneven)
-        if not isinstance(report, OF_A_BATCH):
-            return None
-        self._batch_callers.add(rank)
-        self._matching.idle.discard(rank)
-        if call and not call.is_merged:
-            return call
-        if isinstance(report, RolloutsReport) and rank in self._members:
-            # Too late for the metrics, but not for the recording.
-            summary = summarize([report], self._settings, DeferredGuard())
-            self._publisher.record_rollouts(
-                summary, [(share.sender, report)], self._step(step, share)
-            )
-        return None
+            part = _Share(share.sender, share.group, piece, share.time)
+            call = self._matching.add(kind, _SUBJECTS[type(report)], rank, letter.step, part)
+            if call and call.merged is None:
+                joined.append(call)
+            elif rank in self._members:
+                self._keep_late(part, call.merged if call else None, step)
+        return joined
 
     def is_ready(self, call: Call, limit_s: float | None = None) -> bool:
         if not self._matching.is_complete(call, self._members, limit_s):
             return False
-        wholes = pieces_by_whole([_numbers(share.report).pieces for share in call.parts.values()])
-        are_whole = all(map(is_whole, wholes.values()))
+        pieces = [found for share in call.parts.values() if (found := _pieces(share.report))]
+        are_whole = all(map(is_whole, pieces_by_whole(pieces).values()))
         return are_whole or self._matching.is_complete(call, self._world, limit_s)
 
-    def publish_ready(self, limit_s: float | None = None, held: Set[Call] = frozenset()) -> None:
+    def publish_ready(
+        self,
+        series: Iterable[Series],
+        limit_s: float | None = None,
+        held: Set[Call] = frozenset(),
+    ) -> None:
         """Publish the calls that wait for nothing more, except those that a caller will."""
-        for call in [call for call in self._matching.open_calls if call not in held]:
-            with self._guard.in_background("the ranks' metrics"):
-                if not call.is_merged and self.is_ready(call, limit_s):
-                    self.merge(call)
-                if call.is_merged and self._matching.is_complete(call, self._world, limit_s):
+        for calls in series:
+            for call in list(calls.open):
+                if call.merged is None:
+                    if call in held or not self.is_ready(call, limit_s):
+                        break
+                    self._merge(call)
+                if self._matching.is_complete(call, self._world, limit_s):
                     self._close(call)
-        while self._scalars:
-            (step, _), (metrics, parts) = self._scalars.popitem()
-            with self._guard.in_background("the ranks' metrics"):
-                self._publisher.publish_summary(Summary(metrics), parts, step)
+        scalars, self._scalars = self._scalars, {}
+        for (step, _), (metrics, parts) in scalars.items():
+            self._publisher.publish_summary(Summary(metrics), parts, step)
 
-    def merge(self, call: Call) -> Metrics:
-        """Publish the members' share of a call, and return its metrics."""
-        call.is_merged = True
-        ranks = sorted(self._members & call.parts.keys())
-        if not ranks:
-            return {}
+    def _merge(self, call: Call) -> None:
+        call.merged = {}
+        if not (ranks := sorted(self._members & call.parts.keys())):
+            return
         summary, parts, step = self._summarize(call, ranks, self._guard)
         if isinstance(parts[0][1], OF_A_BATCH):
             merged = {rank for rank in ranks if not call.parts[rank].report.failed}
             summary.metrics[MERGED_RANKS] = len(merged)
             if missing := self._members - merged:
-                self._matching.idle |= missing - self._batch_callers
                 self._warn_of(sorted(missing), step)
         self._owners |= dict.fromkeys(summary.metrics, self._group)
         if summary.table and summary.table.count:
             self._owners[call.series] = self._group
+        call.merged = summary.metrics
         self._publish(summary, parts, step)
-        return summary.metrics
+
+    def _keep_late(self, share: _Share, published: Metrics | None, step: int) -> None:
+        """Rollouts still go to the recording, and a user's own value unless it is a copy."""
+        if isinstance(share.report, RolloutsReport | MetricsReport):
+            summary = summarize([share.report], self._settings, DeferredGuard())
+            parts: list[Part] = [(share.sender, share.report)]
+            if isinstance(share.report, RolloutsReport):
+                self._publisher.record_rollouts(summary, parts, step)
+            elif summary.metrics != published:
+                self._publish(summary, parts, step)
 
     def _say_once(self, share: _Share, rank: int, step: int) -> None:
         """An event or a text that another rank gave alike at this step is a copy."""
@@ -175,7 +184,7 @@ class Merger:
             original = share.report.same_as
             distinct.setdefault(rank if original is None else ("same as", original), share)
         shares = list(distinct.values())
-        others = [_numbers(call.parts[rank].report).pieces for rank in call.parts.keys() - ranks]
+        others = [_pieces(call.parts[rank].report) for rank in call.parts.keys() - ranks]
         summary = summarize([share.report for share in shares], self._settings, guard, others)
         return summary, [(s.sender, s.report) for s in shares], self._step(call.step, shares[0])
 
@@ -184,7 +193,7 @@ class Merger:
             self._publisher.publish_summary(summary, parts, step)
             return
         # Names were matched one by one, and go to the backends together again.
-        metrics, sources = self._scalars[step, type(parts[0][1])]
+        metrics, sources = self._scalars.setdefault((step, type(parts[0][1])), ({}, []))
         if metrics.keys() & summary.metrics.keys():
             self._publisher.publish_summary(Summary(dict(metrics)), sources, step)
             metrics.clear()
@@ -218,5 +227,5 @@ def _by_kind(report: Report) -> Iterator[tuple[Hashable, Report]]:
         yield type(report), report
 
 
-def _numbers(report: Report) -> Numbers:
-    return report.numbers if isinstance(report, TrainingReport | MetricsReport) else Numbers()
+def _pieces(report: Report) -> dict[str, Piece]:
+    return report.numbers.pieces if isinstance(report, TrainingReport | MetricsReport) else {}
