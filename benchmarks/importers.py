@@ -1,12 +1,13 @@
 """Time ``Run(path).metrics()`` on other trainers' logs, beside a peer on the same file.
 
 Run it alone on the machine:
-``python benchmarks/importers.py [--only tensorboard|console|wandb] [--scale 0.1]``.
+``python benchmarks/importers.py [--only tensorboard|console|wandb|tables] [--scale 0.1]``.
 It needs the ``benchmark`` extra, and about 1 GB in the temporary folder.
 """
 
 import argparse
 import ast
+import json
 import os
 import random
 import re
@@ -24,8 +25,8 @@ from recording import in_new_process, table
 
 NAMES = [f"train/metric_{index}" for index in range(40)]
 REPEATS = 3
-# Imported before the clock starts, as the peer's are. Arrow imports pandas wherever that exists.
-LIBRARIES = ("pandas", "pyarrow.compute", "torchrl_obs.importers.console", "torchrl_obs.run.run")
+# Imported before the clock starts, as the peer's are.
+LIBRARIES = ("torchrl_obs.run.run", "torchrl_obs.run.foreign", "torchrl_obs.importers.registry")
 
 
 def ours(path: Path) -> int:
@@ -63,11 +64,24 @@ def plain_wandb(path: Path) -> int:
     return sum(not name.startswith("_") for row in rows for name in row)
 
 
+def pandas_frame(path: Path) -> int:
+    """With every digit, as ours has."""
+    import pandas
+
+    if path.suffix == ".csv":
+        frame = pandas.read_csv(path, float_precision="round_trip")
+    else:
+        frame = pandas.read_json(path, lines=True, precise_float=True)
+    return int(frame.drop(columns="step").count().sum())
+
+
 def timed(reader: Callable[[Path], int], path: Path, imports: tuple[str, ...]) -> tuple[float, ...]:
     """Seconds of CPU without the imports, the peak memory in MB, and the points."""
     sys.path.append(str(Path(__file__).parents[1] / "test"))
     for module in imports:
         import_module(module)
+    if reader is ours:
+        import_module(LIBRARIES[-1]).importers()
     start = time.process_time()
     points = reader(path)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
@@ -153,6 +167,16 @@ def write_wandb(folder: Path, points: int) -> None:
             run.log({name: generator.gauss() for name in NAMES})
 
 
+def write_table(path: Path, rows: int) -> None:
+    generator = random.Random(0)
+    with path.open("w") as file:
+        if is_csv := path.suffix == ".csv":
+            print("step", *NAMES, sep=",", file=file)
+        for step in range(rows):
+            row = {"step": step} | {name: generator.gauss() for name in NAMES}
+            print(",".join(map(str, row.values())) if is_csv else json.dumps(row), file=file)
+
+
 def tensorboard(folder: Path, scale: float) -> None:
     table("TensorBoard", "Ours", "`EventAccumulator`", "Ratio")
     path = folder / "events.out.tfevents.1"
@@ -185,8 +209,16 @@ def wandb(folder: Path, scale: float) -> None:
         compare(f"{points:,} points", run, plain_wandb, "wandb", "readback")
 
 
+def tables(folder: Path, scale: float) -> None:
+    table("Table", "Ours", "pandas", "Ratio")
+    for name in ("log.csv", "log.jsonl"):
+        in_new_process(write_table, folder / name, rows := round(100_000 * scale))
+        title = f"{name}, {rows:,} rows of {len(NAMES)}"
+        compare(title, folder / name, pandas_frame, "pyarrow.csv", "pandas")
+
+
 def main() -> None:
-    sections = {section.__name__: section for section in (tensorboard, console, wandb)}
+    sections = {section.__name__: section for section in (tensorboard, console, wandb, tables)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=sections)
     parser.add_argument("--scale", type=float, default=1.0, help="of the large inputs")

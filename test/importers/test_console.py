@@ -30,6 +30,26 @@ def opened(tmp_path):
     return open_log
 
 
+@pytest.mark.parametrize("prefix", ["0: ", "12: ", "2025-01-01T00:00:00.123Z "])
+def test_bars_after_the_label_of_srun_or_the_time_of_a_container(opened, prefix):
+    row = "{{'loss': 1, 'reward': {0}, 'epoch': 0.{0}}}\n {0}%|#  | {0}/99 [00:01<00:09, 1.00it/s]"
+    lines = "\n".join(row.format(step) for step in (10, 20, 30)).splitlines()
+    run = opened("".join(f"{prefix}{line}\n" for line in lines))
+    assert run_curves(run)["reward"] == [(10, 10), (20, 20), (30, 30)]
+
+
+@pytest.mark.parametrize(
+    ("end", "error"),
+    [
+        ("slurmstepd: error: Detected 1 oom_kill event in StepId=7.batch.", "Detected 1 oom_kill"),
+        ("0: Traceback (most recent call last):\n0: OSError: no", "OSError: no"),
+    ],
+)
+def test_how_a_slurm_job_failed(opened, end, error):
+    run = opened(f"step:1 - critic/score/mean:0.5\n{end}\n")
+    assert (run.status, run.error[: len(error)]) == ("failed", error)
+
+
 def trl_output(last, *, first=1, total=None, every=1, eval_every=0, bars=True, buffer=0, **options):
     """What Transformers' own callbacks print. Each reward is its step."""
     total, sink = total or last, io.BytesIO()

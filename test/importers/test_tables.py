@@ -1,4 +1,7 @@
 import math
+import subprocess
+import sys
+import tracemalloc
 from itertools import permutations
 
 import pyarrow as pa
@@ -264,3 +267,28 @@ def test_a_log_that_grows_is_read_again(saved):
     path.unlink()
     with pytest.raises(RecordingError, match="deleted or moved"):
         run.metrics()
+
+
+def test_showing_a_log_of_metrics_imports_no_pandas(saved):
+    script = "import sys; from torchrl_obs.cli.app import execute; execute(sys.argv[1:]); "
+    script += "sys.exit('pandas' in sys.modules)"
+    path = saved("step,reward,kl\n" + "".join(f"{n},1,{n % 2 or ''}\n" for n in range(1001)))
+    shown = subprocess.run([sys.executable, "-c", script, "show", path], capture_output=True)
+    assert (shown.returncode, b"reward_mean" in shown.stdout) == (0, True)
+
+
+def test_many_names_and_many_restarts_do_not_multiply(saved):
+    names = "".join(f"1,k{number},1\n" for number in range(3000))
+    with pytest.raises(RecordingError, match="starts over more than 1,000"):
+        Run(saved("step,key,value\n" + "0,a,1\n1,a,1\n" * 20_000 + names))
+    run = Run(saved("step,key,value\n" + "0,a,1\n1,a,1\n" * 900 + names))
+    assert (len(run.attempts()), column(run, "k7")) == (900, {1: 1})
+
+
+def test_a_row_for_each_name_takes_little_memory(saved):
+    path = saved([{"step": 1, f"k{number}": 1} for number in range(3000)], "log.jsonl")
+    tracemalloc.start()
+    Run(path)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 30e6

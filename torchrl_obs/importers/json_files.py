@@ -2,7 +2,10 @@
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
+
+import msgspec
 
 from torchrl_obs.importers.base import Source
 from torchrl_obs.importers.lines import lines_of
@@ -35,6 +38,8 @@ def json_lines(source: Source, report: Callable[[str], None]) -> Iterator[dict[s
 
 def parsed(text: str) -> Any:
     """``None`` if it is not JSON."""
+    with suppress(msgspec.DecodeError, ValueError, RecursionError):
+        return msgspec.json.decode(text)  # Several times as fast, but it knows no NaN.
     try:
         return json.loads(text)
     except (ValueError, RecursionError):

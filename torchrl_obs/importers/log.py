@@ -207,11 +207,7 @@ class Log:
         """
         latest = self.attempts[-1]
         if latest.last_step is not None or latest.ending:
-            if len(self.attempts) >= MAX_ATTEMPTS:
-                raise RecordingError(
-                    f"It starts over more than {MAX_ATTEMPTS:,} times, which is the limit. Do its "
-                    "steps come in order?"
-                )
+            check_attempt_count(len(self.attempts) + 1)
             self.attempts.append(LoggedAttempt(config=latest.config))
         self.attempts[-1].start_step = _checked(start_step)
 
@@ -235,8 +231,7 @@ class Log:
 
     def _count(self, names: Iterable[str]) -> None:
         self.names.update(names)
-        if len(self.names) > MAX_METRIC_NAMES:
-            raise RecordingError(f"It has more than {MAX_METRIC_NAMES:,} metric names, the limit.")
+        check_name_count(len(self.names))
 
 
 class _Reporter(Guard):
@@ -250,6 +245,19 @@ class _Reporter(Guard):
         if site not in self._reported:
             self._reported.add(site)
             self._log.report(message.replace("Could not log", "Could not read", 1))
+
+
+def check_attempt_count(count: int) -> None:
+    if count > MAX_ATTEMPTS:
+        raise RecordingError(
+            f"It starts over more than {MAX_ATTEMPTS:,} times, which is the limit. Do its steps "
+            "come in order?"
+        )
+
+
+def check_name_count(count: int) -> None:
+    if count > MAX_METRIC_NAMES:
+        raise RecordingError(f"It has more than {MAX_METRIC_NAMES:,} metric names, the limit.")
 
 
 def _checked(step: int) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from torchrl_obs.importers.arrays import as_numpy, is_valid
 from torchrl_obs.recording.metric_frames import WALL_TIME, Series
 from torchrl_obs.run.run import Run
 
@@ -13,7 +14,7 @@ _CELLS_AT_ONCE = 1 << 20
 
 def metric_steps(run: Run) -> np.ndarray:
     """Every step that has a row of metrics, in order."""
-    return np.asarray(run.metrics([WALL_TIME])["step"])
+    return as_numpy(run.metrics([WALL_TIME])["step"])
 
 
 def each_metric(run: Run) -> Iterator[tuple[str, Series]]:
@@ -26,8 +27,8 @@ def each_metric(run: Run) -> Iterator[tuple[str, Series]]:
 
 def each_column(table: pa.Table) -> Iterator[tuple[str, Series]]:
     """Each column after ``step`` that has a value, without its gaps."""
-    steps = table["step"].to_numpy()
+    steps = as_numpy(table["step"])
     for name, column in zip(table.column_names[1:], table.columns[1:], strict=True):
-        logged = column.is_valid().to_numpy() if column.null_count else slice(None)
+        logged = is_valid(column) if column.null_count else slice(None)
         if column.null_count < len(column):
-            yield name, Series(steps[logged], column.to_numpy()[logged])
+            yield name, Series(steps[logged], as_numpy(column)[logged])

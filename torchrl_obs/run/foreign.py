@@ -1,9 +1,10 @@
 """Give a foreign log the attempts and segments of a recording, so that one reader serves both."""
 
+import functools
 import math
 import os
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from torchrl_obs.importers import axes, registry
+from torchrl_obs.importers.arrays import as_numpy
 from torchrl_obs.importers.log import Log, LoggedAttempt, Points
 from torchrl_obs.recording import layout, records
 from torchrl_obs.recording.layout import RecordingError, Stream, WriterInfo
@@ -47,10 +49,14 @@ class MetricsInMemory:
 
 
 class RecordsInMemory:
-    """Stands in for a ``RecordSegment``."""
+    """Stands in for a ``RecordSegment``. Its tables are made when they are first asked for."""
 
-    def __init__(self, tables: list[pa.Table]) -> None:
-        self.tables = tables
+    def __init__(self, make: Callable[[], list[pa.Table]]) -> None:
+        self._make = make
+
+    @functools.cached_property
+    def tables(self) -> list[pa.Table]:
+        return self._make()
 
     def parts(self, steps: StepRange) -> list[Callable[[Sequence[str]], pa.Table | None]]:
         return [table.select for table in self.tables]
@@ -114,8 +120,9 @@ def _writer(
 ) -> WriterFiles:
     metrics = MetricsInMemory(axes.aligned(attempt.metrics(), log.report))
     samples = attempt.samples
+    attempt.sample_frames.clear()  # Or their text would be in memory twice.
     axis = metrics.read([WALL_TIME], StepRange(0, math.inf)).get(WALL_TIME)
-    steps = np.concatenate([axis.steps if axis else [], *(t["step"].to_numpy() for t in samples)])
+    steps = np.concatenate([axis.steps if axis else [], *(as_numpy(t["step"]) for t in samples)])
     times = axis.values[~np.isnan(axis.values)] if axis else np.empty(0)
     is_last = number == len(log.attempts)
     info = WriterInfo(
@@ -141,11 +148,9 @@ def _writer(
     )
     segments: dict[Stream, Any] = {
         "metrics": metrics,
-        "samples": RecordsInMemory(samples),
-        "events": RecordsInMemory(
-            [pa.Table.from_pylist(attempt.events, records.SCHEMAS["events"])]
-        ),
-        "phases": RecordsInMemory(_phases(attempt)),
+        "samples": RecordsInMemory(samples.copy),
+        "events": RecordsInMemory(functools.partial(_events, attempt.events)),
+        "phases": RecordsInMemory(functools.partial(_phases, attempt.phases)),
     }
     folder = location.path / layout.main_folder(number)
     return WriterFiles(folder, info, state, attempt.ending or "unknown", segments)
@@ -172,10 +177,14 @@ def _wall_times(metrics: Collection[Points]) -> Series:
     return Series(steps, times)
 
 
-def _phases(attempt: LoggedAttempt) -> list[pa.Table]:
+def _events(events: list[dict[str, Any]]) -> list[pa.Table]:
+    return [pa.Table.from_pylist(events, records.SCHEMAS["events"])] if events else []
+
+
+def _phases(lengths: Mapping[tuple[str, str | None], Sequence[float]]) -> list[pa.Table]:
     """Their ``start`` and ``thread`` are null."""
-    parents, tables = dict(attempt.phases.keys()), []
-    for (name, parent), packed in attempt.phases.items():
+    parents, tables = dict(lengths.keys()), []
+    for (name, parent), packed in lengths.items():
         steps, seconds = np.reshape(packed, (-1, 2)).T
         above = [parent]
         while above[-1] is not None and above[-1] not in above[:-1]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from torchrl_obs.importers.arrays import as_arrow
 from torchrl_obs.recording.metric_frames import WALL_TIME, Series, concatenate
 
 _COUNTER = re.compile(r"(_count|_steps|(^|/)policy_version|(^|/)num_tokens)$")
@@ -39,15 +40,15 @@ def to_table(columns: dict[str, Series]) -> pa.Table:
     axis = (
         distinct[0] if len(distinct) == 1 else np.unique(np.concatenate(distinct or [np.empty(0)]))
     )
-    table = {"step": pa.array(axis.astype(np.int64))}
+    table = {"step": as_arrow(axis.astype(np.int64))}
     for name, (steps, values) in columns.items():
         if len(steps) == len(axis):
-            table[name] = pa.array(values)
+            table[name] = as_arrow(values)
         else:
-            filled, absent = np.zeros(len(axis)), np.ones(len(axis), bool)
+            filled, valid = np.zeros(len(axis)), np.zeros(len(axis), bool)
             rows = np.searchsorted(axis, steps)
-            filled[rows], absent[rows] = values, False
-            table[name] = pa.array(filled, mask=absent)
+            filled[rows], valid[rows] = values, True
+            table[name] = as_arrow(filled, valid)
     return pa.table(table)
 
 

@@ -231,9 +231,9 @@ class Run:
         columns = None if columns is None else _listed(columns)
         schema = schema_of(stream, columns)
         tables = [part.read(columns) for part in self.parts(stream, steps)]
-        table = pa.concat_tables([schema.empty_table(), *tables])
+        table = pa.concat_tables([pa.Table.from_batches([], schema), *tables])
         keys = [(name, "ascending", "at_start") for name in order if name in schema.names]
-        return table.sort_by(keys)
+        return table.sort_by(keys) if len(table) else table
 
     def _series(self, names: set[str] | None, asked: StepRange) -> dict[str, Series]:
         """Each metric with one value per step. A later attempt's values replace earlier ones."""

@@ -1,7 +1,9 @@
 """The numbers in one printed row. Nothing is evaluated."""
 
+import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Literal
 
 # A number, bare or as NumPy and torch print theirs.
@@ -44,8 +46,22 @@ def verl_metrics(text: str) -> dict[str, float]:
     >>> verl_metrics(" - actor/lr:np.float32(0.5) - note:text - val/a:b/mean@1:-0.25 [repeated]")
     {'actor/lr': 0.5, 'val/a:b/mean@1': -0.25}
     """
+    parts = text.replace(" - ", ":").split(":")
+    names, values = parts[1::2], parts[2::2]
+    # The usual row, of bare numbers, needs no pattern.
+    if len(names) == text.count(" - ") and all(names) and "_" not in "".join(values):
+        with suppress(ValueError):
+            return dict(zip(names, map(float, values), strict=True))
     metrics = {}
     for pair in text.split(" - ")[1:]:
         if (value := _VERL_VALUE.search(pair)) and value.start():
             metrics[pair[: value.start()]] = float(value[1])
     return metrics
+
+
+def are_alike(one: Mapping[str, float], other: Mapping[str, float]) -> bool:
+    """Here a NaN equals itself."""
+    pairs = zip(one.items(), other.items(), strict=True)
+    return len(one) == len(other) and all(
+        a == b and (x == y or (math.isnan(x) and math.isnan(y))) for (a, x), (b, y) in pairs
+    )

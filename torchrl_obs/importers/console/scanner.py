@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, TextIO
 from torchrl_obs.importers.console.rows import trl_metrics, trl_role, verl_metrics
 
 MAX_LINE_CHARACTERS = 1 << 20
+_FIRST_BLOCK = 1 << 14
 
 
 class TrlRow(NamedTuple):
@@ -53,9 +54,12 @@ Item = TrlRow | VerlRow | Bar | Setting | Ended | Problem
 # tqdm moves up after it draws an inner bar, so that code stays. Colour and all others go.
 _TERMINAL_CODE = re.compile(r"\x1b\[(?!A)[0-9;?]{0,40}[A-Za-z]")
 _BAR_REST = r"\|[^|\n]{0,1000}\| *(\d{1,15})/(\d{1,15}) \[[^\]\n]{0,200}\](?! *\x1b\[A)"
-_BAR = re.compile(r"\n(?:[^\n]{0,200}?[)\]]:?)? *\d{1,3}%" + _BAR_REST)
+# That of Ray or a logger, srun's label, or the time that a container adds.
+_BAR_PREFIX = r"[^\n]{0,200}?[)\]]:?| *\d{1,6}:|\d{4}-\d\d-\d\d[T ][\d:.,+Z-]{8,30} "
+_BAR = re.compile(rf"\n(?:{_BAR_PREFIX})? *\d{{1,3}}%" + _BAR_REST)
 _ERROR = re.compile(
-    r"(?:^|[)\]]:? ?)([\w.]{0,200}(?:Error|Exception|Interrupt)(?:\(\w{1,200}\))?(?::.{0,500}|$))",
+    r"(?:^|[)\]]:? ?|^ *\d{1,6}: )"
+    r"([\w.]{0,200}(?:Error|Exception|Interrupt)(?:\(\w{1,200}\))?(?::.{0,500}|$))",
     re.MULTILINE,
 )
 _MAX_TRACEBACK_CHARACTERS = 1 << 16
@@ -73,13 +77,16 @@ _MARKS = {
     "harmless": re.compile(r"Exception ignored (?:in|on)"),
     "finished": re.compile(r"Final validation metrics"),
     "slurm": re.compile(r"\*\*\* (?:JOB|STEP) [\w.]{1,40} ON \S{1,200} CANCELLED AT [^\n*]{0,200}"),
+    "out_of_memory": re.compile(r"Detected \d{1,9} oom[-_]kill event[^\n]{0,200}"),
 }
+_ONLY_FOR_TRL = ("wiped", "start", "logging_steps")
 
 
 def blocks(file: TextIO, limit: float = math.inf) -> Iterator[str | Problem]:
     """Whole lines without colour, each block starting with a line break."""
     line, read = "\n", 0
-    while read < limit and (text := file.read(MAX_LINE_CHARACTERS)):
+    # The first blocks are small, since telling the format takes only one row.
+    while read < limit and (text := file.read(min(max(read, _FIRST_BLOCK), MAX_LINE_CHARACTERS))):
         read += len(text)
         lines, line_break, rest = (line + text).rpartition("\n")
         if lines:
@@ -109,6 +116,7 @@ def scan(text: Iterable[str | Problem]) -> Iterator[Item]:
 
 class _Scanner:
     def __init__(self) -> None:
+        self._marks = dict(_MARKS)
         self._wants_bar = False
         self._wiped = False
         self._wants_error = False
@@ -116,7 +124,7 @@ class _Scanner:
 
     def items(self, block: str) -> Iterator[Item]:
         marks = [
-            (m.start(), kind, m) for kind, mark in _MARKS.items() for m in mark.finditer(block)
+            (m.start(), kind, m) for kind, mark in self._marks.items() for m in mark.finditer(block)
         ]
         done = 0
         for start, kind, match in sorted(marks):
@@ -156,6 +164,8 @@ class _Scanner:
                 yield Ended("finished")
             case "slurm":
                 yield Ended("cancelled", match[0].strip("* "))
+            case "out_of_memory":
+                yield Ended("failed", match[0])
 
     def _bar(self, step: int, total: int) -> Bar:
         bar = Bar(step, total, self._wiped)
@@ -182,6 +192,8 @@ class _Scanner:
             )
         if any("/" in name for name in metrics):
             yield VerlRow(step, metrics)
+            for kind in _ONLY_FOR_TRL:  # Each costs a pass over all the text.
+                self._marks.pop(kind, None)
             self._wants_error = self._harmless = False
 
 

@@ -3,12 +3,11 @@
 from array import array
 
 from torchrl_obs.importers.console.outcome import Outcome
+from torchrl_obs.importers.console.rows import are_alike
 from torchrl_obs.importers.console.scanner import Bar, Ended, TrlRow
 from torchrl_obs.importers.console.training import Training
 from torchrl_obs.importers.console.trl_steps import steps_of
-from torchrl_obs.importers.log import MAX_ATTEMPTS, Log
-from torchrl_obs.recording.layout import RecordingError
-from torchrl_obs.recording.values import MAX_METRIC_NAMES
+from torchrl_obs.importers.log import Log, check_attempt_count, check_name_count
 
 
 class TrlReader:
@@ -43,7 +42,9 @@ class TrlReader:
             self._outcomes[-1].clear()
         elif row.role == "summary":
             self._outcomes[-1].note(Ended("finished"))
-        metrics = {n: v for n, v in row.metrics.items() if n not in ("step", "global_step")}
+        metrics = row.metrics.copy()
+        for name in ("step", "global_step"):
+            metrics.pop(name, None)
         self._names.append(self._layout(tuple(metrics)))
         self._values.fromlist(list(metrics.values()))
 
@@ -81,17 +82,13 @@ class TrlReader:
             self._outcomes.append(Outcome())
         else:
             self._trainings[-1] = Training()
-        if len(self._trainings) > MAX_ATTEMPTS:
-            raise RecordingError(f"It starts over more than {MAX_ATTEMPTS:,} times, the limit.")
+        check_attempt_count(len(self._trainings))
 
     def _layout(self, names: tuple[str, ...]) -> tuple[str, ...]:
         if names not in self._layouts:
             self._layouts[names] = names
             self._known_names.update(names)
-            if len(self._known_names) > MAX_METRIC_NAMES:
-                raise RecordingError(
-                    f"It has more than {MAX_METRIC_NAMES:,} metric names, the limit."
-                )
+            check_name_count(len(self._known_names))
         return self._layouts[names]
 
 
@@ -100,7 +97,4 @@ def _is_echo(row: TrlRow, previous: TrlRow | None) -> bool:
     metrics = row.metrics
     if not previous or not (metrics.get("loss", bool(metrics)) or "num_tokens" in metrics):
         return False
-    may_be = all(
-        metrics.get(name) == previous.metrics.get(name) for name in ("epoch", "num_tokens")
-    )
-    return may_be and repr(row) == repr(previous)  # As text, a NaN equals itself.
+    return row.role == previous.role and are_alike(metrics, previous.metrics)

@@ -3,6 +3,7 @@
 import functools
 
 from torchrl_obs.importers.console.outcome import Outcome
+from torchrl_obs.importers.console.rows import are_alike
 from torchrl_obs.importers.console.scanner import VerlRow
 from torchrl_obs.importers.log import Log
 
@@ -43,8 +44,13 @@ class VerlReader:
             self._log.add_phase(step, phase, seconds, _parent(phase, lengths))
 
     def _is_echo(self, row: VerlRow) -> bool:
-        """Whether it was printed twice. As text, a NaN equals itself."""
-        return repr(row) == repr(self._previous)
+        """Whether it was printed twice."""
+        before = self._previous
+        return (
+            before is not None
+            and row.step == before.step
+            and are_alike(row.metrics, before.metrics)
+        )
 
 
 @functools.lru_cache(64)

@@ -12,7 +12,7 @@ import numpy as np
 
 from torchrl_obs.importers.cells import as_number, as_time, flattened, is_blank
 from torchrl_obs.importers.held_out import split_of
-from torchrl_obs.importers.log import Log, Points
+from torchrl_obs.importers.log import Log, Points, check_name_count
 from torchrl_obs.importers.restarts import Restarts, add_separate_series
 from torchrl_obs.importers.tables import columns
 from torchrl_obs.importers.tables.files import Row
@@ -149,4 +149,5 @@ def _series(
         metric, time = str(row.get(name, default)) if name else default, cells.time(row)
         for found, number in cells.numbers({metric: row.get(value)}, split_of(row)).items():
             packed[found].fromlist([step, number, time or math.nan])
+        check_name_count(len(packed))
     return {metric: Points(*np.reshape(points, (-1, 3)).T) for metric, points in packed.items()}

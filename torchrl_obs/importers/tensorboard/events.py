@@ -1,7 +1,6 @@
 """From event files to the curves, attempts and config of a run."""
 
 import html
-import json
 import math
 import struct
 from array import array
@@ -13,6 +12,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from tensorboard.compat.proto import types_pb2
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
+from torchrl_obs.importers.json_files import parsed
 from torchrl_obs.importers.log import Log, Points
 from torchrl_obs.importers.stretches import Stretches
 from torchrl_obs.importers.tensorboard.records import records
@@ -129,8 +129,5 @@ def _config(markup: bytes) -> dict[str, Any] | None:
     text = markup.decode(errors="replace")
     if text.startswith("<pre>"):
         text = html.unescape(text.removeprefix("<pre>").removesuffix("</pre>"))
-    try:
-        config = json.loads(text)
-    except (ValueError, RecursionError):
-        return None
+    config = parsed(text)
     return config if isinstance(config, dict) else None

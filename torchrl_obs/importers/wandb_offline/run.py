@@ -1,6 +1,5 @@
 """From the records of a ``.wandb`` file to a run."""
 
-import json
 import math
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,6 +9,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from wandb.proto.wandb_internal_pb2 import Record  # type: ignore[attr-defined]
 
 from torchrl_obs.importers.cells import as_number, flattened
+from torchrl_obs.importers.json_files import parsed
 from torchrl_obs.importers.log import Log
 from torchrl_obs.importers.wandb_offline.history import History
 from torchrl_obs.importers.wandb_offline.records import records
@@ -75,11 +75,4 @@ def _add_row(history: History, record: Any) -> None:
 
 
 def _values(items: Iterable[Any]) -> dict[str, Any]:
-    return {item.key or "/".join(item.nested_key): _parsed(item.value_json) for item in items}
-
-
-def _parsed(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text
+    return {item.key or "/".join(item.nested_key): parsed(item.value_json) for item in items}
