@@ -6,6 +6,14 @@ mode: sync  # async generates in Ray actors while the trainer trains
 seed: 0
 device: ${by_model:cpu,auto}  # auto takes a GPU where there is one
 resume: false  # true for the latest checkpoint in run_dir, or a checkpoint's path
+halt: false  # true saves a checkpoint and stops once the doctor finds the run lost
+doctor_config: null  # a TOML file, as for `torchrl-obs doctor --config`
+
+halt_policy:  # null takes the value in doctor_config's [halt], or else HaltPolicy's default
+  min_severity: null
+  min_confidence: null
+  patience: null  # steps
+  signatures: null
 
 model:
   name: null  # a Hugging Face chat model, by name or folder

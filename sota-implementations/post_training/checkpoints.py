@@ -14,6 +14,8 @@ from omegaconf import DictConfig, OmegaConf
 from torchrl.data import ReplayBuffer
 
 from post_training.policy import Policy
+from torchrl_obs import diagnose
+from torchrl_obs.guard import Guard
 
 CONFIG_FILE, STATE_FILE = "config.yaml", "training_state.pt"
 
@@ -39,7 +41,7 @@ class TrainingState:
     progress: Progress
 
     def save(self, cfg: DictConfig) -> Path:
-        """Write a checkpoint, whole or not at all, then drop the oldest ones."""
+        """Write a checkpoint, whole or not at all."""
         folder = Path(cfg.run_dir) / "checkpoints"
         unfinished = folder / "unfinished"
         shutil.rmtree(unfinished, ignore_errors=True)
@@ -56,10 +58,7 @@ class TrainingState:
         for file in unfinished.glob("*.*"):
             with file.open("r+b") as written:
                 os.fsync(written.fileno())
-        checkpoint = unfinished.rename(folder / f"round-{self.progress.rounds:06d}")
-        for old in list_checkpoints(Path(cfg.run_dir))[: -cfg.checkpoint.keep]:
-            shutil.rmtree(old)
-        return checkpoint
+        return unfinished.rename(folder / f"round-{self.progress.rounds:06d}")
 
     def restore(self, checkpoint: Path) -> None:
         """Load all but the weights, which ``load_policy`` reads."""
@@ -76,12 +75,34 @@ def list_checkpoints(run_dir: Path) -> list[Path]:
     return sorted(run_dir.glob("checkpoints/round-*"))
 
 
+def delete_old_checkpoints(cfg: DictConfig) -> None:
+    old = list_checkpoints(Path(cfg.run_dir))[: -cfg.checkpoint.keep]
+    # A halt comes some time after the onset, and the way back must still be there by then.
+    spared = _last_before_each_failure(cfg) if cfg.halt and old else set()
+    for checkpoint in old:
+        if checkpoint.name not in spared:
+            shutil.rmtree(checkpoint)
+
+
+def saved_step(checkpoint: Path) -> int:
+    # Mapped, so that the optimizer's tensors are not read.
+    state = torch.load(checkpoint / STATE_FILE, map_location="cpu", mmap=True)
+    return Progress(**state["progress"]).steps
+
+
 def set_aside_after(checkpoint: Path, run_dir: Path) -> None:
     """After a roll-back, later checkpoints must be neither resumed from nor overwritten."""
     prefix = time.strftime("abandoned-%Y%m%d-%H%M%S-")
     for later in list_checkpoints(run_dir):
         if later.name > checkpoint.resolve().name:
             later.rename(later.with_name(prefix + later.name))
+
+
+def _last_before_each_failure(cfg: DictConfig) -> set[str]:
+    with Guard()("which checkpoints predate a failure", "Old ones are deleted as usual."):
+        ongoing = [f for f in diagnose(cfg.run_dir, cfg.doctor_config) if f.end_step is None]
+        return {Path(f.checkpoint["message"]).name for f in ongoing if f.checkpoint}
+    return set()
 
 
 def _rng_state(device: torch.device) -> dict[str, Any]:

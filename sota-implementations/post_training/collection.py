@@ -16,6 +16,7 @@ from torchrl.envs.transforms import InitTracker, StepCounter, Transform
 from torchrl.modules.llm import TransformersWrapper
 
 from post_training.config import round_size
+from post_training.errors import RunError
 from post_training.policy import Policy
 from post_training.prompts import shuffled_forever
 from post_training.scoring import (
@@ -78,7 +79,7 @@ class Generate(TensorDictModuleBase):
         inputs = TensorDict(
             {("tokens", "prompt"): prompts.to(self.wrapper.model.device)}, len(texts)
         )
-        responses = self.wrapper(inputs.to_lazystack(0)).get(("tokens", "response"), as_list=True)
+        responses = self._sample(inputs.to_lazystack(0)).get(("tokens", "response"), as_list=True)
         for row, text, prompt, response in zip(batch, texts, prompts, responses, strict=True):
             prompt, response = prompt[prompt != tokenizer.pad_token_id], response.cpu()
             row["tokens"] = {"prompt": prompt, "response": response}
@@ -89,6 +90,17 @@ class Generate(TensorDictModuleBase):
             chat = self.task.prompts[row["prompt_index"]].messages
             row.set_non_tensor("messages", (*chat, {"role": "assistant", "content": reply}))
         return batch
+
+    def _sample(self, prompts: TensorDictBase) -> TensorDictBase:
+        try:
+            return self.wrapper(prompts)
+        except RuntimeError as error:
+            if "probability tensor contains" not in str(error):
+                raise
+            raise RunError(
+                "the model has diverged, and its probabilities are NaN; "
+                "go back to an earlier checkpoint with a lower train.lr"
+            ) from error
 
 
 class RewardResponses(Transform):

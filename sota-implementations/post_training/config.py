@@ -24,6 +24,7 @@ def _is_number(value: Any) -> bool:
 
 _RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
     ("sync or async", lambda v: v in ("sync", "async"), ["mode"]),
+    ("true or false", lambda v: type(v) is bool, ["halt", "model.trust_remote_code"]),
     ("a whole number, 0 or more", lambda v: type(v) is int and v >= 0, ["seed"]),
     (
         "null or a whole number, 0 or more",
@@ -70,7 +71,7 @@ _RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
     (
         "a name or a path",
         lambda v: v is None or (type(v) is str and v != ""),
-        ["model.name", "task.prompts", "task.reward"],
+        ["model.name", "task.prompts", "task.reward", "doctor_config"],
     ),
 ]
 
@@ -81,8 +82,16 @@ def check_options(cfg: DictConfig) -> None:
             section = key.partition(".")[0]
             if section in cfg and not holds(value := OmegaConf.select(cfg, key)):
                 raise InputError(f"{key} must be {expected}, not {value!r}")
-    if cfg.mode == "sync" and cfg.ray.address is not None:
-        raise InputError("ray.address needs mode=async")
+
+
+def check_all_take_effect(cfg: DictConfig, given: list[str]) -> None:
+    """Only for the command line: a resume may switch off what its checkpoint has options for."""
+    for key in given:
+        section = key.partition(".")[0]
+        if section == "ray" and cfg.mode == "sync":
+            raise InputError(f"{key} needs mode=async")
+        if section == "halt_policy" and cfg.halt is False:
+            raise InputError(f"{key} needs halt=true")
 
 
 def round_size(cfg: DictConfig) -> int:

@@ -2,10 +2,14 @@
 
 import logging
 import statistics
+import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import transformers
 from tqdm import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
 
 SUMMARY_ROUNDS = 10
 
@@ -15,6 +19,22 @@ def quiet_libraries() -> None:
     logging.getLogger("torchrl").setLevel(logging.WARNING)
     # TorchRL scores tokens with a deprecated argument of cross_entropy.
     warnings.filterwarnings("ignore", "size_average and reduce args")
+
+
+class _AboveTheBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(self.format(record), sys.stderr)
+
+
+@contextmanager
+def warnings_above_the_bar() -> Iterator[None]:
+    """tqdm redirects the handlers that are configured, but not the one used where none is."""
+    plain, logging.lastResort = logging.lastResort, _AboveTheBar(logging.WARNING)
+    try:
+        with logging_redirect_tqdm():
+            yield
+    finally:
+        logging.lastResort = plain
 
 
 class RewardBar(tqdm):  # type: ignore[type-arg]

@@ -17,8 +17,9 @@ from post_training.algorithm import Algorithm
 from post_training.backends import backend_names, how_to_view, open_backends
 from post_training.checkpoints import Progress, TrainingState, list_checkpoints
 from post_training.config import check_options, pick_device, round_size
-from post_training.console import RewardBar, quiet_libraries
+from post_training.console import RewardBar, quiet_libraries, warnings_above_the_bar
 from post_training.errors import InputError, RunError
+from post_training.halting import explain_halt, load_doctor_options
 from post_training.learner import Learner
 from post_training.loop import Loop
 from post_training.policy import load_policy
@@ -47,7 +48,7 @@ def launch(algorithm_class: type[Algorithm], cfg: DictConfig) -> None:
 
 
 def make_loop(algorithm: Algorithm, cfg: DictConfig, checkpoint: Path | None = None) -> Loop:
-    device = pick_device(cfg.device)
+    device, doctor = pick_device(cfg.device), load_doctor_options(cfg)
     transformers.set_seed(cfg.seed)
     task = load_task(cfg)
     policy = load_policy(cfg, task.prompts, device, checkpoint)
@@ -59,7 +60,7 @@ def make_loop(algorithm: Algorithm, cfg: DictConfig, checkpoint: Path | None = N
     state = TrainingState(policy, learner.optimizer, buffer, Progress())
     if checkpoint is not None:
         state.restore(checkpoint)
-    return Loop(cfg, algorithm, task, learner, state)
+    return Loop(cfg, algorithm, task, learner, state, doctor)
 
 
 @contextmanager
@@ -93,13 +94,17 @@ def _train(algorithm: Algorithm, cfg: DictConfig, checkpoint: Path | None) -> No
         with (
             open_backends(names, cfg) as backends,
             RewardBar(cfg.algorithm, progress.rounds, cfg.train.rounds) as bar,
+            warnings_above_the_bar(),
         ):
-            loop.run(source_class, backends, bar)
+            halted_by = loop.run(source_class, backends, bar)
 
     print(bar.summary())
     if progress.steps == 0:
         print("Nothing was trained on: no group had rewards that tell its responses apart.")
+    if halted_by:
+        print(explain_halt(halted_by, progress, Path(cfg.run_dir), checkpoint))
     print(f"Model:  {list_checkpoints(Path(cfg.run_dir))[-1]}")
     for name in names:
         print(f"Curves: {how_to_view(name, cfg.run_dir)}")
     print(f"Run:    torchrl-obs show {shlex.quote(cfg.run_dir)}")
+    print(f"Health: torchrl-obs doctor {shlex.quote(cfg.run_dir)}")

@@ -14,12 +14,14 @@ from tensordict import TensorDictBase
 from torchrl.data import ReplayBuffer
 
 from post_training.algorithm import Algorithm
-from post_training.checkpoints import TrainingState
+from post_training.checkpoints import TrainingState, delete_old_checkpoints
 from post_training.console import RewardBar
+from post_training.halting import DoctorOptions
 from post_training.learner import Learner, split_batch
 from post_training.source import RoundSource
 from post_training.tasks import Task
 from torchrl_obs import PostTrainingLogger
+from torchrl_obs.doctor.findings import Finding
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,12 @@ class Loop:
     task: Task
     learner: Learner
     state: TrainingState
+    doctor: DoctorOptions
 
-    def run(self, source_class: type[RoundSource], backends: list[Any], bar: RewardBar) -> None:
+    def run(
+        self, source_class: type[RoundSource], backends: list[Any], bar: RewardBar
+    ) -> Finding | None:
+        """Train to the last round, or to a halt. Returns the finding that halted the run."""
         cfg, progress = self.cfg, self.state.progress
         with PostTrainingLogger(
             backends,
@@ -42,21 +48,25 @@ class Loop:
             max_new_tokens=cfg.rollout.max_new_tokens,
             group_size=cfg.rollout.group_size,
             success_threshold=cfg.task.success_threshold,
+            halt=self.doctor.halt,
+            doctor_config=self.doctor.config,
         ) as obs:
             obs.set_keys(history="messages")
             source = source_class(self.algorithm, self.task, self.state, obs)
             with ExitStack() as cleanup:
                 source.start(cleanup)
-                while progress.rounds < cfg.train.rounds:
+                last_round = False
+                while not last_round:
                     selected, reward_mean = source.next_round()
                     if selected is not None:
                         self.learn(selected, source.buffer, obs)
                     progress.rounds += 1
                     progress.groups += cfg.rollout.prompts_per_round
                     bar.finish_round(reward_mean)
-                    last_round = progress.rounds == cfg.train.rounds
+                    last_round = progress.rounds >= cfg.train.rounds or obs.should_halt
                     if last_round or progress.rounds % cfg.checkpoint.every == 0:
                         self.checkpoint(obs)
+            return obs.halted_by
 
     def learn(
         self, rollouts: TensorDictBase, watched: ReplayBuffer, obs: PostTrainingLogger
@@ -82,6 +92,7 @@ class Loop:
     def update(self, batch: TensorDictBase, obs: PostTrainingLogger) -> None:
         """One optimizer step."""
         progress, accumulation = self.state.progress, self.cfg.train.gradient_accumulation_steps
+        on_policy = bool((batch["next", "policy_version"] == progress.policy_version).all())
         for micro_batch in split_batch(batch, accumulation):
             with obs.phase("train"):
                 loss, per_token = self.learner.backward(micro_batch)
@@ -93,11 +104,18 @@ class Loop:
             obs.log_training_step(
                 loss, progress.steps, grad_norm=grad_norm, gradient_accumulation_steps=accumulation
             )
-            obs.log_policy(**per_token, clip_epsilon=self.algorithm.clip_epsilon)
+            obs.log_policy(
+                **per_token,
+                # With the weights that sampled, the loss should score just as the sampler did.
+                old_log_probs=per_token["log_probs"] if on_policy else None,
+                clip_epsilon=self.algorithm.clip_epsilon,
+            )
 
     def checkpoint(self, obs: PostTrainingLogger) -> None:
         # A resume does not log earlier steps again, so they must be on disk first.
         obs.flush()
         with obs.phase("checkpoint"):
             folder = self.state.save(self.cfg)
+            if not obs.should_halt:  # An old checkpoint may be the last good one.
+                delete_old_checkpoints(self.cfg)
         obs.log_event("checkpoint", message=str(folder))

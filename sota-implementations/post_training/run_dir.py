@@ -8,6 +8,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from post_training.checkpoints import CONFIG_FILE, STATE_FILE, list_checkpoints, set_aside_after
+from post_training.config import check_all_take_effect
 from post_training.errors import InputError
 
 # The reference model is rebuilt from the first two, and steps are counted in the third.
@@ -23,9 +24,11 @@ def plan_run(cfg: DictConfig) -> tuple[DictConfig, Path | None]:
     cfg.run_dir = str(run_dir)
     _make_paths_absolute(cfg)
     checkpoint = _find_checkpoint(cfg.resume, run_dir)
+    given = [override.partition("=")[0].lstrip("+~") for override in hydra.overrides.task]
     if checkpoint is not None:
-        given = [override.partition("=")[0].lstrip("+~") for override in hydra.overrides.task]
         cfg = _resumed_options(cfg, checkpoint, ["run_dir", "resume", *given])
+    if not sweeping:  # A sweep over both modes gives each job the options of both.
+        check_all_take_effect(cfg, given)
     if cfg.logger.wandb_id is None:
         cfg.logger.wandb_id = uuid.uuid4().hex
     return cfg, checkpoint
@@ -44,7 +47,7 @@ def claim_run_dir(cfg: DictConfig, checkpoint: Path | None) -> None:
 
 def _make_paths_absolute(cfg: DictConfig) -> None:
     """The saved options then work from any folder. Model and module names are left alone."""
-    for key in "model.name", "task.prompts", "task.reward":
+    for key in "model.name", "task.prompts", "task.reward", "doctor_config":
         if value := OmegaConf.select(cfg, key):
             path = str(value).rpartition(":")[0] if key == "task.reward" else str(value)
             if path and Path(path).expanduser().exists():

@@ -61,6 +61,7 @@ def test_the_local_ray_keeps_to_this_machine(train, ray_starts, tmp_path):
     [
         ("mode=later", "mode must be sync or async, not 'later'"),
         ("ray.address=auto", "ray.address needs mode=async"),
+        ("ray.weight_sync_every=9", "ray.weight_sync_every needs mode=async"),
         ("mode=async ray.address=head", "must be the head node's host:port, or auto, not head"),
         ("mode=async ray.address=ray://127.0.0.1:1", "must be the head node's host:port"),
         ("mode=async ray.collectors=0", "ray.collectors must be a whole number, 1 or more"),
@@ -73,6 +74,16 @@ def test_the_local_ray_keeps_to_this_machine(train, ray_starts, tmp_path):
 def test_bad_option(overrides, expected, refusal):
     assert expected in refusal(*overrides.split())
     assert not Path("runs").exists()
+
+
+def test_a_checkpoint_from_a_cluster_resumes_in_sync_mode(train):
+    train("grpo", "run_dir=run", "train.rounds=1")
+    saved = Path("run/checkpoints/round-000001/config.yaml")
+    on_a_cluster = {"mode": "async", "ray": {"address": "auto"}}
+    OmegaConf.save(OmegaConf.merge(OmegaConf.load(saved), on_a_cluster), saved)
+
+    train("grpo", "run_dir=run", "resume=true", "mode=sync", "train.rounds=2")
+    assert Path("run/checkpoints/round-000002").is_dir()
 
 
 def test_missing_extra(refusal, monkeypatch):

@@ -196,3 +196,11 @@ def test_expert_iteration_with_nothing_to_select(train, capsys):
     assert "Nothing was trained on" in capsys.readouterr().out
     assert curves("run")["rollout/reward_mean"] == [(0, 1), (0, 1)]
     assert checkpoints("run") == ["round-000002"]
+
+
+def test_a_model_that_diverges_ends_the_run_with_one_line(train, capsys):
+    with pytest.raises(SystemExit, match="1"):
+        train("grpo", "run_dir=run", "train.lr=1e30")
+
+    assert capsys.readouterr().err.splitlines()[-1].startswith("error: the model has diverged")
+    assert Run("run").status == "failed"

@@ -1,0 +1,111 @@
+"""``halt=true`` in the recipes. ``test_async.py`` has it on Ray."""
+
+import logging
+import re
+from pathlib import Path
+
+import pytest
+
+from torchrl_obs import Run
+
+# The grader loses 4 points from round 21 on, at step 40 of GRPO.
+GRADER = """
+import itertools
+calls = itertools.count()
+def reward(response, example):
+    return (response < "c") + 4 * (next(calls) < 32 * 20)
+"""
+
+
+@pytest.fixture
+def collapsing():
+    Path("grader.py").write_text(GRADER)
+    return ["run_dir=run", "task.reward=grader.py:reward", "train.lr=0", "checkpoint.every=18"]
+
+
+@pytest.fixture
+def collapsing_at_once(collapsing):
+    """The same, with a policy that halts as soon as the fall shows."""
+    policy = ["halt_policy.min_severity=warning", "halt_policy.patience=0"]
+    return [*collapsing, "halt=true", *policy, "halt_policy.signatures=[reward_collapse]"]
+
+
+def rounds_saved():
+    return sorted(int(path.name[-6:]) for path in Path("run/checkpoints").glob("round-*"))
+
+
+@pytest.mark.parametrize("recipe", ["grpo", "ei"])
+def test_a_halt_saves_stops_and_shows_the_way_back(recipe, train, collapsing, capsys):
+    train(recipe, *collapsing, "halt=true", "checkpoint.keep=3")
+
+    run, said = Run("run"), capsys.readouterr().out
+    *_, halt, saved = run.events(["kind", "message"]).to_pylist()
+    rounds = run.samples().num_rows // 32
+    assert 20 < rounds < 70
+    assert (run.status, halt["kind"]) == ("halted", "auto_halt")
+    assert saved["message"] == f"run/checkpoints/round-{rounds:06d}"
+    assert halt["message"].startswith("reward_collapse (critical")
+    assert f"after round {rounds}, at step {saved['step']}, for {halt['message']}\n" in said
+    assert said.endswith("torchrl-obs doctor run\n")
+
+    (way_back,) = re.findall(r"resume=\S+", said)
+    assert way_back == "resume=run/checkpoints/round-000018"
+    train(recipe, "run_dir=run", way_back, "train.rounds=19")
+    assert (Run("run").status, rounds_saved()) == ("finished", [18, 19])
+
+
+def test_the_checkpoint_of_a_halt_deletes_no_other(train, collapsing_at_once):
+    train("grpo", *collapsing_at_once, "checkpoint.keep=1")
+    good, halted = rounds_saved()
+    assert good == 18 < 20 < halted < 30
+
+
+def test_the_last_good_checkpoint_outlives_those_saved_before_the_halt(train, collapsing, capsys):
+    train("grpo", *collapsing, "halt=true", "checkpoint.every=9", "checkpoint.keep=2")
+    assert rounds_saved()[0] == 18
+    assert rounds_saved()[-1] > 36
+    assert "resume=run/checkpoints/round-000018" in capsys.readouterr().out
+
+
+def test_a_checkpoint_from_after_the_onset_is_not_offered(train, collapsing_at_once, capsys):
+    train("grpo", *collapsing_at_once, "checkpoint.keep=1", "checkpoint.every=1")
+    assert "No checkpoint from before the onset is on disk." in capsys.readouterr().out
+
+
+def test_without_halt_a_finding_is_printed_once_above_the_bar(
+    train, collapsing, capsys, monkeypatch
+):
+    monkeypatch.setattr(logging.getLogger("torchrl_obs"), "propagate", False)  # Not to pytest.
+    train("grpo", *collapsing, "train.rounds=50")
+
+    [line] = [line for line in capsys.readouterr().err.splitlines() if "reward_collapse" in line]
+    assert "%|" not in line
+    assert (Run("run").status, rounds_saved()) == ("finished", [36, 50])
+
+
+def test_the_command_line_goes_on_top_of_the_doctors_config(build_loop):
+    Path("doctor.toml").write_text("[halt]\npatience = 3\nmin_confidence = 0.5\n")
+    options = ["halt=true", "doctor_config=doctor.toml", "halt_policy.min_confidence=0.9"]
+    policy = build_loop("grpo", *options).doctor.halt
+    assert (policy.patience, policy.min_confidence, policy.min_severity) == (3, 0.9, "critical")
+
+
+def test_the_doctors_config_applies(train, collapsing_at_once):
+    Path("doctor.toml").write_text("[reward_collapse]\nenabled = false\n")
+    train("grpo", *collapsing_at_once, "doctor_config=doctor.toml", "train.rounds=30")
+    assert Run("run").status == "finished"
+
+
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        ("halt=always", "halt must be true or false, not 'always'"),
+        ("halt_policy.patience=5", "halt_policy.patience needs halt=true"),
+        ("halt=true halt_policy.patience=-1", "halt_policy: patience must be"),
+        ("halt=true halt_policy.signatures=[kl]", "halt_policy: Each of signatures must be"),
+        ("doctor_config=missing.toml", "missing.toml: No such file"),
+    ],
+)
+def test_bad_option(overrides, expected, refusal):
+    assert expected in refusal(*overrides.split())
+    assert not Path("runs").exists()
