@@ -80,7 +80,7 @@ def commands(folder: Path, scale: float) -> None:
 
 def live_costs(run_dir: Path) -> tuple[float, float]:
     """Microseconds of CPU for each of a run's last steps, and for a look at it when it is still."""
-    from torchrl_obs import Run
+    from torchrl_obs import Recorder, Run
     from torchrl_obs.doctor.config import Config
     from torchrl_obs.doctor.halt import HaltPolicy
     from torchrl_obs.doctor.live import LiveChecker
@@ -97,11 +97,15 @@ def live_costs(run_dir: Path) -> tuple[float, float]:
     assert not checker.should_halt
 
     follower = Follower(str(run_dir), Config(), {})
-    follower.look()
-    before = time.process_time()
-    for _ in range(POLLS):
-        follower.look()
-    return 1e6 * spent, 1e6 * (time.process_time() - before) / POLLS
+    looks = []
+    with Recorder(run_dir, start_step=len(metrics)) as resumed:
+        for step, row in enumerate(rows, len(metrics) + 1):
+            resumed.log_step(step, **row)
+        for _ in range(POLLS):
+            before = time.process_time()
+            follower.look()
+            looks.append(time.process_time() - before)
+    return 1e6 * spent, 1e6 * statistics.median(looks)
 
 
 def live(folder: Path, scale: float) -> None:

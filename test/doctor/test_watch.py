@@ -114,6 +114,22 @@ def test_a_finding_is_reported_once_and_again_only_if_it_worsens(run_dir, watch,
     assert "&lt;!channel&gt;" in server.accepted[0]
 
 
+@pytest.mark.parametrize(("total_steps", "told_at"), [(None, 100), (2000, 200), (90, None)])
+def test_a_young_run_is_given_time_to_learn(run_dir, watch, total_steps, told_at):
+    @registry.signature(needs="", actions=[])
+    def no_learning(seen):
+        return Symptom("warning", 0, 0.9, "Flat.")
+
+    heard, told = watch(), []
+    with Recorder(run_dir, total_steps=total_steps) as rec:
+        for step in range(10, min(total_steps or 300, 300), 10):
+            rec.log_step(step, entropy=0)
+            heard.poll()
+            told += [step] if heard.findings else []
+    heard.poll()
+    assert (next(iter(told), None), len(heard.findings)) == (told_at, 1)
+
+
 def test_a_restarted_watch_repeats_nothing_and_leaves_the_run_alone(tmp_path, watch, server):
     record(run_dir := tmp_path / "run", [0, 3], status="failed")
     files = {path: path.stat().st_mtime_ns for path in [run_dir, *run_dir.rglob("*")]}

@@ -7,10 +7,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torchrl_obs.run.strict_json import to_json
 from torchrl_obs.text import printable
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 
 class Styled(NamedTuple):
@@ -148,8 +151,23 @@ def progress(label: str, shown: bool = True) -> Iterator[Callable[[Sequence[Any]
     if not (shown and sys.stderr.isatty()):
         yield iter
         return
+    with _bar() as bar:
+        yield partial(bar.track, description=label)
+
+
+@contextmanager
+def counted_progress(label: str) -> Iterator[Callable[[int, int], None] | None]:
+    """Likewise, a function to tell how much is done, and of how much."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    with _bar() as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _bar() -> "Progress":
     from rich.console import Console
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        yield partial(bar.track, description=label)
+    return Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)

@@ -13,7 +13,7 @@ from torchrl_obs.cli.inputs import (
     as_argument,
     open_run,
 )
-from torchrl_obs.cli.screen import open_screen, print_json, waiting
+from torchrl_obs.cli.screen import counted_progress, open_screen, print_json, waiting
 from torchrl_obs.cli.views import findings, prose, sections
 
 
@@ -32,8 +32,13 @@ def doctor(
     from torchrl_obs.doctor.outline import describe_run, outlines_of
 
     settings, screen = read_config(config), open_screen()
-    with open_run(path, signal) as run, waiting("Replaying" if replay else "Examining"):
-        report = (diagnosis.replay if replay else diagnosis.examine)(run, config=settings)
+    with open_run(path, signal) as run:
+        if replay:
+            with counted_progress("Replaying") as count:
+                report = diagnosis.replay(run, config=settings, on_progress=count)
+        else:
+            with waiting("Examining"):
+                report = diagnosis.examine(run, settings)
         about = describe_run(run)
         points = findings.trend_points(screen.width)
         curves = {} if as_json else outlines_of(run, report.findings, points)

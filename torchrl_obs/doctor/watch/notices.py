@@ -11,6 +11,10 @@ from torchrl_obs.run.strict_json import to_json
 from torchrl_obs.run.summary import run_name
 from torchrl_obs.run.synthetic import is_synthetic, labelled
 
+# These say that the task's reward has not risen, which is also true of a healthy run at first.
+_PREMATURE = ("no_learning", "format_gaming")
+_YOUNG_STEPS, _YOUNG_SHARE = 100, 0.1
+
 
 class Notice(NamedTuple):
     """A finding, or else the end of a run.
@@ -25,11 +29,15 @@ class Notice(NamedTuple):
     finding: Finding | None = None
 
 
-def finding_notices(run: Run, report: Report) -> list[Notice]:
+def finding_notices(run: Run, report: Report, has_ended: bool) -> list[Notice]:
     """A cause comes before its symptoms."""
     attempts, title = run.attempts(), _title(run)
-    notices = []
+    latest, notices = attempts[-1].lead, []
+    grown_at = max(_YOUNG_STEPS, _YOUNG_SHARE * (latest.info.total_steps or 0))
+    is_young = not has_ended and (latest.last_step() or 0) < grown_at
     for finding in (finding for failure in report.failures() for finding in failure):
+        if is_young and finding.signature in _PREMATURE and finding.severity != "critical":
+            continue
         # What began before a resume is old news. What begins again after it is not.
         since = [attempt for attempt in attempts if attempt.replaces_from <= finding.onset_step]
         subject = f"{_identity(run, (since or attempts[:1])[-1])} {finding.signature}"

@@ -97,7 +97,7 @@ class Watcher:
     def _tell(self, report: Report) -> None:
         run, status = self._follower.run, self._follower.status
         self.report, self._waiting_for = report, None
-        notices = finding_notices(run, report)
+        notices = finding_notices(run, report, status in ENDED)
         self._greet(run, sum(f"shown {notice.keys[0]}" in self._ledger for notice in notices))
         for notice in notices:
             keys = [f"shown {key}" for key in notice.keys]
