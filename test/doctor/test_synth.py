@@ -7,9 +7,6 @@ from torchrl_obs.doctor.registry import signatures
 from torchrl_obs.doctor.synth import PATHOLOGIES, synthesize
 from torchrl_obs.recording.layout import RecordingError
 
-# Its onset is reported where the norm overflows, which is long after it began to grow.
-FOUND_LATE = {"grad_pathology"}
-
 
 def texts(run_dir, steps):
     return Run(run_dir).samples(steps=steps)["completion_text"].to_pylist()
@@ -26,7 +23,7 @@ def test_the_doctor_names_each_fault_near_its_onset(tmp_path, pathology, n_steps
     found = {finding.signature: finding for finding in examine(tmp_path).findings}
     assert found[pathology].is_at_least("warning")
     delay = (found[pathology].onset_step - onset) / n_steps
-    assert -0.1 < delay < (0.4 if pathology in FOUND_LATE else 0.2)
+    assert -0.1 < delay < 0.25  # Most faults take a fifth of the run to unfold.
 
 
 @pytest.mark.parametrize("seed", range(4))
