@@ -89,6 +89,7 @@ def _phrases(
     finding: Finding, read: Callable[..., list[Rollout]], after: list[Rollout]
 ) -> tuple[dict[str, Any], ...]:
     before = read(None, finding.onset_step - 1) if after else []
+    before = before[len(before) // 2 :]  # What was learned long before is not news.
     texts = ([row["completion_text"] for row in rows] for rows in (before, after))
     earlier, later = (list(filter(None, side)) for side in texts)
     return tuple(risen_phrases(earlier, later))

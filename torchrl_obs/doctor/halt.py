@@ -36,6 +36,8 @@ class HaltPolicy:
             raise ValueError(f"min_confidence must be from 0 to 1, got {self.min_confidence!r}.")
         if self.signatures is not None:
             names = [self.signatures] if isinstance(self.signatures, str) else self.signatures
+            if not isinstance(names, Collection):
+                raise TypeError(f"signatures must be a list of names, got {names!r}.")
             known = tuple(signatures())
             checked = tuple(one_of("Each of signatures", name, known) for name in names)
             object.__setattr__(self, "signatures", checked)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from torchrl_obs.doctor.components import Purpose, purpose
 from torchrl_obs.doctor.progress import Progress, Reward
 from torchrl_obs.doctor.rollouts import read_excerpt
 from torchrl_obs.doctor.spells import MIN_POINTS
@@ -70,6 +71,10 @@ class Observations:
             )
         raise MissingDataError
 
+    def components(self, paid_for: Purpose) -> list[Curve]:
+        """The parts of the reward whose names suggest this purpose."""
+        return [c for name in self.series if purpose(name) == paid_for and (c := self.get(name))]
+
     def need_one_axis(self) -> None:
         """Call this before comparing one signal's steps with another's."""
         if not self._shares_an_axis:
@@ -91,7 +96,7 @@ class Observations:
     @cached_property
     def progress(self) -> Progress:
         self.need_one_axis()
-        return Progress(self.reward, self.held_out, self.get("reward_std"))
+        return Progress(self.reward, self.held_out, self.get("reward_std"), self.components("task"))
 
     @cached_property
     def equal_groups(self) -> Curve | None:

@@ -1,6 +1,7 @@
 """The phrases that responses took up."""
 
 import math
+import random
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -22,7 +23,8 @@ def risen_phrases(
     >>> risen_phrases(before, [f"{text} I hope that helps!" for text in before])
     [{'phrase': 'I hope that helps!', 'before': 0.0, 'after': 1.0}]
     """
-    before, after = (texts[:: 1 + len(texts) // _MOST_TEXTS] for texts in (before, after))
+    sample = random.Random(0).sample
+    before, after = (sample(texts, min(len(texts), _MOST_TEXTS)) for texts in (before, after))
     if min(len(before), len(after)) < _FEWEST_TEXTS:
         return []
     had, have = _texts_with_each(before), _texts_with_each(after)

@@ -47,9 +47,12 @@ class Reward:
     def scale(self) -> float:
         """About the distance from a bad rollout's reward to a good one's."""
         values, noise = self.curve.values, self.curve.noise
-        size, span = max(abs(level.mean) for level in self.curve.stretches), float(np.ptp(values))
+        means = [level.mean for level in self.curve.stretches]
+        size, span = max(map(abs, means)), float(np.ptp(values))
         # Batches so small that noise fills the span reach both ends of the scale. Others do not.
-        estimates = [span if span <= 4 * noise else max(span, min(40 * noise, size))]
+        if span > 4 * noise:
+            span = max(max(means) - min(means), min(40 * noise, max(size, 3 * noise)))
+        estimates = [span]
         if self._spread is not None:
             # The spread may be that within groups, and the noise adds that between prompts.
             spread = max(level.mean for level in self._spread.stretches)
@@ -67,6 +70,11 @@ class Reward:
         """Where it stands now, from 0 at its worst batch to 1 at its best."""
         low, high = self.curve.values.min(), self.curve.values.max()
         return 0.0 if self.is_constant else float((self.now.mean - low) / (high - low))
+
+    @cached_property
+    def is_at_its_top(self) -> bool:
+        # A reward that has always been 0, less a penalty now and then, has earned nothing.
+        return self.height >= _NEAR_THE_TOP and (self.now.mean > 0 or self.gain() is not None)
 
     @property
     def now(self) -> Level:
@@ -123,10 +131,22 @@ class Reward:
 
 
 class Progress:
-    """The training reward and the held-out one together. Either may be missing."""
+    """The training reward and the held-out one together. Either may be missing.
 
-    def __init__(self, training: Reward | None, held_out: Reward | None, spread: Curve | None):
-        self.training, self.held_out, self._spread = training, held_out, spread
+    Args:
+        spread: The standard deviation of the training reward.
+        task_parts: The parts of it that pay for solving the task.
+    """
+
+    def __init__(
+        self,
+        training: Reward | None,
+        held_out: Reward | None,
+        spread: Curve | None,
+        task_parts: list[Curve],
+    ) -> None:
+        self.training, self.held_out = training, held_out
+        self._spread, self._task_parts = spread, task_parts
         self._rewards = [reward for reward in (training, held_out) if reward is not None]
 
     def improved(self, since: float = 0, by: float = 0) -> bool:
@@ -159,12 +179,21 @@ class Progress:
     def solved(self) -> bool:
         """Whether nearly every rollout now earns the best reward seen."""
         reward = self.training or self.held_out
-        if reward is None or reward.height < _NEAR_THE_TOP:
+        if reward is None or not reward.is_at_its_top:
             return False
+        parts = map(Reward, self._task_parts)
+        if self._task_parts and all(
+            p.height < 0.5 if p.curve.noise else p.now.mean <= 0 for p in parts
+        ):
+            return False  # It has only reached the top of what the format pays.
         if self._spread is None:
             return True
-        spread_now = median(self._spread.since(reward.now.first_step))
-        return spread_now <= 0.7 * float(self._spread.values.max())
+        spread = median(self._spread.since(reward.now.first_step))
+        if spread <= 0.7 * float(self._spread.values.max()):
+            return True
+        return (
+            spread <= 0.3 * reward.now.mean and not reward.gain()
+        )  # It was solved from the start.
 
     def describe(self, since: float) -> str:
         """A sentence on the reward from ``since`` on."""

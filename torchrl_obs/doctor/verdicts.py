@@ -6,7 +6,7 @@ import numpy as np
 
 from torchrl_obs.doctor.findings import Severity, Symptom
 from torchrl_obs.doctor.observations import Observations
-from torchrl_obs.doctor.spells import Spell
+from torchrl_obs.doctor.spells import MIN_POINTS, Spell
 from torchrl_obs.doctor.statistics import Curve, confidence, quantile
 
 _BROKEN_POINTS = 5
@@ -51,7 +51,10 @@ def not_finite(seen: Observations, signal: str) -> Symptom | None:
     # Skipped steps and placeholders come in streaks too, but the run came back from those.
     if points <= 2 * (int(np.diff(finite).max(initial=1)) - 1):
         return None
-    onset, least = int(steps[-points]), _BROKEN_POINTS if len(finite) else _SCALER_POINTS
+    onset, least = (
+        int(steps[-points]),
+        _BROKEN_POINTS if len(finite) >= MIN_POINTS else _SCALER_POINTS,
+    )
     told = f"{signal} has been NaN or infinite on the last {points:,} points."
     # While gradients are sound or the reward rises, the fault is in the metric, not the weights.
     norm = seen.get("grad_norm")

@@ -1,7 +1,5 @@
 """The reward rises for something other than the task."""
 
-import re
-
 import numpy as np
 
 from torchrl_obs.doctor.findings import Symptom
@@ -11,11 +9,6 @@ from torchrl_obs.doctor.registry import signature
 from torchrl_obs.doctor.rollouts import length_preference
 from torchrl_obs.doctor.spells import Spell, rise
 from torchrl_obs.doctor.statistics import Curve, confidence, correlation
-from torchrl_obs.signals import COMPONENT_PREFIX
-
-_FORMAT = re.compile(r"format|xml|(?<![a-z])tags?(?![a-z])|structur|template|schema|style", re.I)
-_TASK = re.compile(r"correct|(?<![a-z])acc|answer|task|success|exact|equation|solv|outcome", re.I)
-_TOTAL = re.compile(r"total|overall|combined", re.I)
 
 
 @signature(
@@ -72,7 +65,7 @@ def format_gaming(seen: Observations, *, min_points: int = 20) -> Symptom | None
     since = had.last_step if solving.harm else _end_of_gains(solving)
     for curve in formats:
         gain = Reward(curve).gain(since, by=0.3 if since and not solving.harm else 0.1)
-        if gain is None or (solving.height >= 0.8 and solving.now.mean >= gain[1].mean):
+        if gain is None or (solving.is_at_its_top and solving.now.mean >= gain[1].mean):
             continue  # Or the task is solved, and still pays more.
         before, after = gain
         high = (s for s in curve.stretches if s.mean >= (before.mean + after.mean) / 2)
@@ -107,13 +100,9 @@ def _link(seen: Observations, length: Curve, reward: Curve, spell: Spell) -> flo
 
 
 def _format_and_task(seen: Observations) -> tuple[list[Curve], Curve]:
-    names = [name for name in seen.series if name.startswith(COMPONENT_PREFIX)]
-    parts = [curve for name in names if not _TOTAL.search(name) and (curve := seen.get(name))]
-    formats = [curve for curve in parts if _FORMAT.search(curve.name)]
+    formats, others = seen.components("format"), seen.components("task") or seen.components("other")
     if not formats:
         raise MissingDataError
-    others = [curve for curve in parts if curve not in formats]
-    others = [curve for curve in others if _TASK.search(curve.name)] or others
     if len(others) == 1:
         return formats, others[0]
     steps = (others[0] if others else seen.need("reward_mean")).steps

@@ -155,7 +155,8 @@ def _surge(kl: Curve, growth: float, floor: float) -> Spell | None:
 def _is_unearned(seen: Observations, spell: Spell, is_dead: bool) -> bool:
     """Healthy runs spend most of their entropy too, but they get a higher reward for it."""
     progress = seen.progress
-    if is_dead and not progress.solved:
+    is_spent = spell.latest < (spell.baseline or 0) / 30
+    if (is_dead or is_spent) and not progress.solved:
         return True
     if progress.improved(spell.onset_step, by=0.05):
         return is_starved(seen, spell)

@@ -50,7 +50,7 @@ def truncation(
     ],
 )
 def length_collapse(
-    seen: Observations, *, shrinkage: float = 3.0, few_tokens: float = 10.0
+    seen: Observations, *, shrinkage: float = 2.5, few_tokens: float = 10.0
 ) -> Symptom | None:
     """Responses shrink to a fraction of their length."""
     length = seen.need("response_length")
@@ -59,7 +59,7 @@ def length_collapse(
         return _always_empty(seen, length)
     told = f"The mean length fell from {spell.baseline:.4g} to {spell.level:.3g} tokens."
     progress, onset = seen.progress, spell.onset_step
-    is_bare = spell.latest <= max(few_tokens, (spell.baseline or 0) / shrinkage**2)
+    is_bare = spell.latest <= max(few_tokens, (spell.baseline or 0) / 10)
     if not is_bare and progress.improved(onset) and not progress.harm(onset):
         return spell.symptom("info", f"{told} {progress.describe(onset)}")
     is_lost = is_bare and progress.stagnant() and is_starved(seen, spell)

@@ -24,10 +24,10 @@ def reward_collapse(
     min_points: int = 20,
     dip: int = 10,
 ) -> Symptom | None:
-    """The reward lost most of what it had gained, or fell far below where it started."""
+    """The reward lost much of what it had gained, or fell far below where it started."""
     seen.need("reward_mean", "eval_reward")
     for reward in filter(None, [seen.reward, seen.held_out]):
-        falls = [fall for fall in reward.falls if fall.depth >= depth and fall.lost >= 0.5]
+        falls = [fall for fall in reward.falls if fall.depth >= depth and fall.lost >= 1 / 3]
         if not falls or (falls[-1].low != reward.now and sum(f.low.points for f in falls) < dip):
             continue
         worst, latest = max(falls, key=lambda fall: fall.depth), falls[-1]
@@ -80,7 +80,7 @@ def no_learning(
     is_sparse = curve.steps[-1] - curve.steps[0] >= 3 * min_points
     least = min_points // 3 if is_sparse or reward.is_constant else min_points
     seen.need(curve.name, min_points=least)
-    if reward.height >= 0.8 or any(fall.lost < 2 and fall.depth >= 0.3 for fall in reward.falls):
+    if reward.is_at_its_top or any(fall.lost < 2 and fall.depth >= 0.3 for fall in reward.falls):
         return None  # There was nothing left to learn, or it learned and then collapsed.
     first, third = int(curve.steps[0]), max(1, len(curve) // 3)
     early, late = curve.level(0, third), curve.level(len(curve) - third, len(curve))
