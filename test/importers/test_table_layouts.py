@@ -73,6 +73,13 @@ def test_a_setting_that_changes_within_a_run_does_not_split_it(saved):
     assert run.signals()["reward_mean"].to_pylist() == [1, 2]
 
 
+def test_the_parts_of_a_step_are_one_run(saved):
+    rows = [{"step": 1, "name": "rollout", "reward": 1}, {"step": 1, "name": "update", "loss": 2}]
+    run = Run(saved([*rows, *[{"step": 1, "timer": 3}] * 2], "log.jsonl"))
+    assert run.signals().to_pylist() == [{"step": 1, "reward_mean": 1, "loss": 2}]
+    assert not run.problems
+
+
 def test_the_table_of_a_wandb_project_is_no_curve(saved):
     with pytest.raises(RecordingError, match="2 runs"):
         Run(saved("Name,State,train/global_step,train/reward\na,finished,1,1\nb,failed,2,2\n"))
@@ -89,6 +96,10 @@ def test_the_table_of_a_wandb_project_is_no_curve(saved):
 )
 def test_what_is_mixed_or_left_out_is_reported(saved, content, cause):
     assert cause in Run(saved(content, "log.txt")).problems[0]
+
+
+def test_a_list_beside_the_signal_is_no_problem(saved):
+    assert not Run(saved([{"step": 1, "reward": 1, "rewards": [0, 2]}], "log.jsonl")).problems
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,8 @@ from torchrl_obs.config import MAX_DEPTH
 from torchrl_obs.recording.layout import RecordingError
 from torchrl_obs.text import shorten
 
+Row = dict[str, Any]
+
 _TRUTHS = {"true": 1.0, "false": 0.0}
 # What str() makes of a scalar of torch or NumPy.
 _WRAPPED = re.compile(r"(?:tensor|np\.float\d\d|np\.int\d\d)\(([-+.\w]+)(?:, [^()]{0,200})?\)")

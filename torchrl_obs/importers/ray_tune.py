@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from torchrl_obs.importers.base import Source
-from torchrl_obs.importers.cells import as_number
+from torchrl_obs.importers.cells import Row, as_number
 from torchrl_obs.importers.json_files import load_json
 from torchrl_obs.importers.log import Log
-from torchrl_obs.importers.tables.files import Row, read_rows
+from torchrl_obs.importers.tables.files import read_rows
 from torchrl_obs.importers.tables.layout import Table
 from torchrl_obs.importers.tables.metrics import add_metrics
 from torchrl_obs.recording.layout import RecordingError

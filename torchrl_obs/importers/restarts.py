@@ -15,11 +15,11 @@ class Restarts:
     """Follows rows that hold several metrics each.
 
     Attributes:
-        repeated: The first step that has two rows of the same metrics within one attempt.
+        repeats: The latest row has the metrics of another at its step, in the same attempt.
     """
 
     def __init__(self) -> None:
-        self.repeated: int | None = None
+        self.repeats = False
         self._bits: dict[str, int] = {}
         self._mask = functools.lru_cache(256)(self._new_mask)
         self._logged: dict[int, int] = {}  # For each step, a bit for each name.
@@ -33,8 +33,7 @@ class Restarts:
         is_repeat = 2 * (before & now).bit_count() > len(names)
         if is_restart := went_back and is_repeat:
             self._logged, self._highest, before = {}, -1, 0
-        elif is_repeat and self.repeated is None:
-            self.repeated = step
+        self.repeats = is_repeat and not is_restart
         self._logged[step] = before | now if before else now
         self._previous, self._highest = step, max(step, self._highest)
         return is_restart

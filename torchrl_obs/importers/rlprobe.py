@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from torchrl_obs.importers.base import Source
-from torchrl_obs.importers.cells import as_number, as_step, as_time
+from torchrl_obs.importers.cells import Row, as_number, as_step, as_time
 from torchrl_obs.importers.json_files import json_lines, load_json
 from torchrl_obs.importers.log import Log
 from torchrl_obs.importers.tables import parquet
-from torchrl_obs.importers.tables.files import Row
 from torchrl_obs.importers.tables.layout import Table
 from torchrl_obs.importers.tables.metrics import add_metrics
 from torchrl_obs.recording.layout import RecordingError

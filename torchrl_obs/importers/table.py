@@ -1,5 +1,6 @@
 """CSV, TSV, JSON, JSON Lines and Parquet tables of metrics or rollouts, W&B's history included."""
 
+import functools
 import re
 from itertools import islice
 from pathlib import Path
@@ -36,7 +37,7 @@ def owns(source: Source, name: str) -> bool:
 
 def run_names(source: Source) -> list[str]:
     """The values in a column such as ``run``."""
-    return [] if source.entries else list(dict.fromkeys(runs.find_runs(_quietly(source)).values()))
+    return [] if source.entries else list(dict.fromkeys(_runs_in(source).values()))
 
 
 def read(source: Source) -> Log:
@@ -46,7 +47,7 @@ def read(source: Source) -> Log:
         return log
     table = Table.of(read_rows(source, log.report))
     if source.run is not None:
-        names = runs.find_runs(_quietly(source))
+        names = _runs_in(source)
         rows = (row for labels, row in runs.labelled(table) if names.get(labels) == source.run)
         table = Table.of(rows)
     if records.holds_events(table):
@@ -87,9 +88,14 @@ def _step_in_name(name: str) -> int | None:
     return int(match[1] or match[2]) if (match := _STEP_FILE.fullmatch(name)) else None
 
 
-def _quietly(source: Source) -> Table:
-    """For a look ahead of the reading, which reports the problems."""
-    return Table.of(read_rows(source, report=lambda problem: None))
+def _runs_in(source: Source) -> dict[runs.Labels, str]:
+    status = source.path.stat()
+    return _found_runs(source.path.absolute(), status.st_size, status.st_ctime_ns)
+
+
+@functools.lru_cache(1)  # Each run of a file is read by itself.
+def _found_runs(path: Path, *version: int) -> dict[runs.Labels, str]:
+    return runs.find_runs(Table.of(read_rows(Source(path), report=lambda problem: None)))
 
 
 def _holds_rollouts(path: Path) -> bool:

@@ -9,6 +9,8 @@ from torchrl_obs.importers.console.rows import trl_metrics, trl_role, verl_metri
 
 MAX_LINE_CHARACTERS = 1 << 20
 _FIRST_BLOCK = 1 << 14
+# Enough of a row to know it by.
+_ROW_START = 1000
 
 
 class TrlRow(NamedTuple):
@@ -51,8 +53,9 @@ class Problem(NamedTuple):
 
 Item = TrlRow | VerlRow | Bar | Setting | Ended | Problem
 
-# tqdm moves up after it draws an inner bar, so that code stays. Colour and all others go.
-_TERMINAL_CODE = re.compile(r"\x1b\[(?!A)[0-9;?]{0,40}[A-Za-z]")
+# tqdm moves up after it draws an inner bar, so that code stays. Colour and all others go,
+# and Ray's coloured prefix in one piece, which halves the work.
+_TERMINAL_CODE = re.compile(r"\x1b\[(?:36m\([^\n)]{1,200}+\)\x1b\[0m |(?!A)[0-9;?]{0,40}[A-Za-z])")
 _BAR_REST = r"\|[^|\n]{0,1000}\| *(\d{1,15})/(\d{1,15}) \[[^\]\n]{0,200}\](?! *\x1b\[A)"
 # That of Ray or a logger, srun's label, or the time that a container adds.
 _BAR_PREFIX = r"[^\n]{0,200}?[)\]]:?| *\d{1,6}:|\d{4}-\d\d-\d\d[T ][\d:.,+Z-]{8,30} "
@@ -92,11 +95,17 @@ def blocks(file: TextIO, limit: float = math.inf) -> Iterator[str | Problem]:
         if lines:
             yield _plain(lines) + "\n"
         if len(rest) > MAX_LINE_CHARACTERS:
-            if any(isinstance(item, TrlRow | VerlRow) for item in scan([rest])):
+            if _has_row(rest[: _ROW_START - MAX_LINE_CHARACTERS]):
                 yield Problem("Skipped rows in a line of over 1 Mi characters, which is the limit.")
             rest = rest[-MAX_LINE_CHARACTERS:]
         line = line_break + rest
     yield _plain(line)
+
+
+def _has_row(text: str) -> bool:
+    if not (_MARKS["trl"].search(text) or _MARKS["verl"].search(text)):
+        return False
+    return any(isinstance(item, TrlRow | VerlRow) for item in scan([text]))
 
 
 def _plain(text: str) -> str:

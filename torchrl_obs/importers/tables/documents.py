@@ -5,11 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from torchrl_obs.importers.base import Source
+from torchrl_obs.importers.cells import Row
 from torchrl_obs.importers.tables import columns
 from torchrl_obs.recording.layout import RecordingError
 from torchrl_obs.signals import is_evaluation
-
-Row = dict[str, Any]
 
 _OBJECTS = re.compile(r'\s*\[\s*\{\s*"')
 _CHART = re.compile(r"\s*\[\s*\[\s*1[0-9]{9}[0-9.]*,\s*[0-9]+,[^,\]]*\]")

@@ -2,19 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any
 
 import pyarrow as pa
 
 from torchrl_obs.importers.base import HEAD_BYTES, Source
-from torchrl_obs.importers.cells import as_number
+from torchrl_obs.importers.cells import Row, as_number
 from torchrl_obs.importers.json_files import json_lines, load_json, parsed
 from torchrl_obs.importers.lines import MAX_LINE_CHARACTERS
 from torchrl_obs.importers.tables import columns, delimited, documents, parquet
 from torchrl_obs.recording.layout import RecordingError
 from torchrl_obs.signals import candidates
-
-Row = dict[str, Any]
 
 _LINES_SUFFIXES = (".jsonl", ".ndjson")
 _SUFFIXES = (*delimited.SUFFIXES, *_LINES_SUFFIXES, ".json", ".parquet")

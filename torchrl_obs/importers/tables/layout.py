@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, filterfalse, islice, pairwise
 from typing import Any
 
-from torchrl_obs.importers.cells import as_number, as_step, as_time, is_blank
+from torchrl_obs.importers.cells import Row, as_number, as_step, as_time, is_blank
 from torchrl_obs.importers.log import Log
 from torchrl_obs.importers.tables import columns
-from torchrl_obs.importers.tables.files import Row
 from torchrl_obs.recording.layout import RecordingError
 from torchrl_obs.signals import is_evaluation
 

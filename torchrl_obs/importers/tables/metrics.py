@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from torchrl_obs.importers.cells import as_number, as_time, flattened, is_blank
+from torchrl_obs.importers.cells import Row, as_number, as_time, flattened, is_blank
 from torchrl_obs.importers.held_out import split_of
 from torchrl_obs.importers.log import Log, Points, check_name_count
 from torchrl_obs.importers.restarts import Restarts, add_separate_series
 from torchrl_obs.importers.tables import columns
-from torchrl_obs.importers.tables.files import Row
 from torchrl_obs.importers.tables.layout import Table
 from torchrl_obs.recording.values import MAX_METRIC_NAMES
 from torchrl_obs.signals import candidates, is_evaluation
@@ -78,10 +77,11 @@ class _Cells:
         return numbers
 
     def report_skipped(self) -> None:
-        signals = {found.name for metrics in candidates(self._texts).values() for found in metrics}
+        have, might_have = candidates(self._numeric), candidates(self._texts)
+        missed = {metric.name for s in might_have.keys() - have.keys() for metric in might_have[s]}
         for name, text in self._texts.items():
             is_formatted = _FORMATTED_NUMBER.fullmatch(text) and text.count(".") < 3
-            if is_formatted or name in self._numeric or name in signals:
+            if is_formatted or name in self._numeric or name in missed:
                 self._log.report(f"Skipped values of {name} that are no plain number, as {text!r}.")
 
     def _some_numbers(self, row: Row) -> dict[str, float]:
@@ -106,17 +106,24 @@ def _all_numbers(row: Row) -> dict[str, float] | None:
 def _add_rows(
     log: Log, rows: Iterable[tuple[int, Row]], cells: _Cells, epoch_column: str | None
 ) -> None:
-    restarts = Restarts()
+    restarts, combined_at = Restarts(), None
     timed = ((step, cells.time(row), cells.numbers(row, split_of(row))) for step, row in rows)
     for step, time, numbers in _across_epochs(log, timed, epoch_column):
         if restarts.begins_with(step, numbers):
             log.restart()
+        # Timers and evaluations often come several times a step.
+        elif (
+            restarts.repeats
+            and combined_at is None
+            and candidates(numbers).keys() - {"eval_reward"}
+        ):
+            combined_at = step
         log.add_row(step, numbers, time)
         if FINAL_METRIC in numbers:
             log.end("finished")
-    if restarts.repeated is not None:
+    if combined_at is not None:
         log.report(
-            f"Several rows have the same metrics at one step, first at {restarts.repeated}, and "
+            f"Several rows have the same metrics at one step, first at {combined_at}, and "
             "are combined. If they are of different runs, name those in a column called run."
         )
 

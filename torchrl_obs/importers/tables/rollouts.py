@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from torchrl_obs.importers.cells import as_number, is_blank
+from torchrl_obs.importers.cells import Row, as_number, is_blank
 from torchrl_obs.importers.held_out import split_of
 from torchrl_obs.importers.json_files import parsed
 from torchrl_obs.importers.log import Log
 from torchrl_obs.importers.tables import columns
 from torchrl_obs.importers.tables.delimited import unescaped
-from torchrl_obs.importers.tables.files import Row
 from torchrl_obs.importers.tables.layout import Table
 from torchrl_obs.recording.records import TEXT_COLUMNS
 from torchrl_obs.signals import candidates

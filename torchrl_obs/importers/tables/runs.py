@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from torchrl_obs.importers.cells import as_number, is_blank
+from torchrl_obs.importers.cells import Row, as_number, is_blank
 from torchrl_obs.importers.held_out import split_of
 from torchrl_obs.importers.tables import columns
-from torchrl_obs.importers.tables.files import Row
 from torchrl_obs.importers.tables.layout import Table
 from torchrl_obs.importers.tables.rollouts import holds_rollouts
+from torchrl_obs.signals import candidates
 
 Labels = tuple[str, ...]
 
@@ -21,19 +21,19 @@ def find_runs(table: Table) -> dict[Labels, str]:
     """For each combination of the values in ``label_columns``, the name of its run.
 
     A column such as ``run`` always names runs. One such as ``seed`` or ``algorithm`` does so only
-    where its values have a step in common, since it may also change within a run.
+    where its values log the same at one step, since it may also change within a run.
     """
     named, steps = len(_run_column(table)), table.step_columns()
     if not (names := label_columns(table)):
         return {}
     found: dict[Labels, None] = {}
-    first_at: dict[tuple[Labels, float | None], Labels] = {}
+    first_at: dict[tuple[Labels, float, str | None], Labels] = {}
     differ: set[int] = set()
     for labels, row in labelled(table):
         found[labels] = None
         step = as_number(row.get(steps[0])) if len(names) > named else None
         if step is not None and not split_of(row):
-            other = first_at.setdefault((labels[:named], step), labels)
+            other = first_at.setdefault((labels[:named], step, _main_signal(row)), labels)
             differ.update(n for n, label in enumerate(labels) if label != other[n])
     shown = [*range(named), *sorted(differ)]
     return {labels: ",".join(labels[n] for n in shown) for labels in found} if shown else {}
@@ -51,6 +51,10 @@ def labelled(table: Table) -> Iterator[tuple[Labels, Row]]:
         pairs = zip(cells, labels, strict=True)
         labels = tuple(above if is_blank(cell) else str(cell).strip() for cell, above in pairs)
         yield labels, row
+
+
+def _main_signal(row: Row) -> str | None:
+    return next(iter(candidates(name for name, cell in row.items() if cell is not None)), None)
 
 
 def _run_column(table: Table) -> list[str]:
