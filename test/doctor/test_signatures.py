@@ -136,6 +136,12 @@ def test_a_switch_to_harder_prompts_is_no_reason_to_halt():
     assert not watched(series).should_halt
 
 
+def test_a_dip_before_the_first_climb_is_no_reason_to_halt():
+    reward = path(30, 0.1, 35, -0.3, 80, -0.3, 200, 2)
+    series = run(reward_mean=reward, reward_std=None, kl=path(35, 0.005, 60, 0.2, 200, 0.4))
+    assert not watched(series).should_halt
+
+
 def test_a_fall_is_not_critical_while_the_held_out_reward_rises():
     reward = path(1, 0.2, 100, 0.8, ONSET, 0.8, ONSET + 1, 0.1)
     series = run(reward_mean=reward, eval_reward=path(1, 0.2, 400, 0.7))
@@ -174,6 +180,12 @@ def test_the_top_of_the_format_reward_is_no_solved_task(correct, expected):
 
 def test_a_reward_of_zero_less_a_rare_penalty_is_no_solved_task():
     assert "no_learning" in faults({"reward_mean": exactly(spiked(0, -0.1, range(3, 400, 11)))})
+
+
+def test_a_limit_that_lets_no_response_earn_anything_halts_soon():
+    logged = {"reward_mean": 0, "truncated_frac": 1, "zero_variance_group_frac": 1}
+    checker = watched({name: exactly(value) for name, value in logged.items()})
+    assert (checker.halted_by.signature, checker.halt_step) == ("truncation", 36)
 
 
 def test_a_failure_that_has_passed_is_a_warning_with_its_end():

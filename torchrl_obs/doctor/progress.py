@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torchrl_obs.doctor.spells import MIN_POINTS
 from torchrl_obs.doctor.statistics import Curve, Level, median
 
 _GAIN_SIGMAS = 3.0
@@ -154,7 +155,8 @@ class Progress:
 
     def stagnant(self, since: float = 0, by: float = 0) -> bool:
         """Unlike ``not improved``, this takes a reward that shows it."""
-        return bool(self._rewards) and not self.improved(since, by)
+        is_shown = any(len(r.curve.since(since)) >= MIN_POINTS for r in self._rewards)
+        return is_shown and not self.improved(since, by)
 
     def harm(self, since: float, until: float = math.inf) -> Fall | None:
         """A lasting fall of the reward that began between these steps, or near them."""

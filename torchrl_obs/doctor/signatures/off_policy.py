@@ -55,7 +55,8 @@ def stale_rollouts(
     latest = median(age.values[spell.stop - quarter : spell.stop])
     told = f"Rollouts are {latest:.3g} policy versions old when they are trained on."
     # Any buffer or sync interval bounds the age. Without new weights it climbs steadily.
-    is_cut_off = latest >= runaway and latest >= 1.2 * earlier
+    never_resets = age.values[spell.stop - 2 * quarter : spell.stop].min() >= earlier / 2
+    is_cut_off = latest >= runaway and latest >= 1.2 * earlier and bool(never_resets)
     if is_cut_off:
         told += " Their age keeps growing, as it does when no new weights arrive."
     is_lost = is_cut_off and seen.progress.stagnant(spell.first_step)

@@ -44,7 +44,8 @@ def kl_blowup(
                 is_late and level >= 3 * limit and progress.stagnant(onset, by=0.2)
             )
             told = f"The KL to the reference rose from {spell.baseline:.3g} to {level:.3g}."
-            return by_harm(seen, spell, told, is_lost=is_lost, level=level)
+            is_grave = level >= limit / 2
+            return by_harm(seen, spell, told, is_lost=is_lost, is_grave=is_grave, level=level)
     far = above(kl, 3 * limit)
     if far and (far.level >= runaway or seen.progress.stagnant()):
         return by_harm(seen, far, f"The KL to the reference is {far.level:.3g}.")
@@ -81,7 +82,8 @@ def entropy_collapse(
     is_lost = is_dead and is_starved(seen, spell)
     if _is_sudden(spell, 2 * shrinkage**2) and spell.points >= 20 and not seen.progress.solved:
         is_lost = is_lost or seen.progress.stagnant(spell.onset_step)
-    return by_harm(seen, spell, told, is_lost=is_lost, level=level)
+    is_grave = is_dead or level < (spell.baseline or 0) / 10
+    return by_harm(seen, spell, told, is_lost=is_lost, is_grave=is_grave, level=level)
 
 
 @signature(

@@ -38,8 +38,10 @@ def truncation(
         told = f"{spell.level:.0%} of responses are cut off at the token limit."
     if shares and _answers_in_time(seen, spell):
         return spell.symptom("info", f"{told} {seen.progress.describe(spell.onset_step)}")
-    is_nearly_all = spell.latest >= (0.7 if shares else 0.98 * spell.curve.values.max())
-    return by_harm(seen, spell, told, is_lost=_is_hopeless(seen, spell), is_grave=is_nearly_all)
+    is_pinned = spell.latest >= 0.99 * (1 if shares else float(spell.curve.values.max()))
+    is_most = spell.latest >= 0.7 if shares else is_pinned
+    is_lost = is_pinned and _is_hopeless(seen, spell)
+    return by_harm(seen, spell, told, is_lost=is_lost, is_grave=is_most)
 
 
 @signature(
@@ -63,7 +65,8 @@ def length_collapse(
     if not is_bare and progress.improved(onset) and not progress.harm(onset):
         return spell.symptom("info", f"{told} {progress.describe(onset)}")
     is_lost = is_bare and progress.stagnant() and is_starved(seen, spell)
-    return by_harm(seen, spell, told, is_lost=is_lost)
+    is_grave = is_bare or spell.latest <= (spell.baseline or 0) / (2 * shrinkage)
+    return by_harm(seen, spell, told, is_lost=is_lost, is_grave=is_grave)
 
 
 @signature(
@@ -111,5 +114,6 @@ def _answers_in_time(seen: Observations, spell: Spell) -> bool:
 
 
 def _is_hopeless(seen: Observations, spell: Spell) -> bool:
-    """Rare successes start many runs off, so it takes a long time without any progress."""
-    return spell.points >= 100 and seen.progress.stagnant() and is_starved(seen, spell)
+    """Rare successes start many runs off, so a run that has had any gets much longer."""
+    least = 25 if seen.equal_share(spell.first_step) == 1 else 100
+    return spell.points >= least and seen.progress.stagnant() and is_starved(seen, spell)

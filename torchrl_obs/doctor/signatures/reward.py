@@ -32,13 +32,15 @@ def reward_collapse(
             continue
         worst, latest = max(falls, key=lambda fall: fall.depth), falls[-1]
         ongoing = latest.low == reward.now
+        # Many runs dip before they first climb, so a fall from the opening level gets longer.
+        least = min_points * (3 if latest.lost >= 2 else 1)
         # Harder prompts lower the reward too, but not to its start, and it climbs again.
         is_lost = (
             ongoing
             and reward is seen.reward
             and latest.depth >= critical_depth
             and latest.lost >= 0.9
-            and len(reward.curve.since(latest.onset_step)) >= min_points
+            and len(reward.curve.since(latest.onset_step)) >= least
             and not reward.gain(latest.low.first_step + 1)
             and seen.progress.harm(latest.onset_step) is not None
         )
