@@ -27,6 +27,7 @@ benchmark: .venv/.benchmark
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/recording.py
 	$(BIN)/python benchmarks/importers.py
+	$(BIN)/python benchmarks/doctor.py
 
 # Installs the extra that the target is named after.
 .venv/.recipes .venv/.benchmark .venv/.dev: .venv/.%: pyproject.toml constraints.txt
