@@ -188,6 +188,13 @@ def test_a_limit_that_lets_no_response_earn_anything_halts_soon():
     assert (checker.halted_by.signature, checker.halt_step) == ("truncation", 36)
 
 
+@pytest.mark.parametrize("outlier", [-1e6, 1e6])
+def test_one_wild_reward_changes_no_verdict(outlier):
+    for series in (run(), run(reward_mean=0.3), SICK["reward is gone"][2]):
+        wild = exactly(spiked(series["reward_mean"].values, outlier, [20, 350]))
+        assert faults(series | {"reward_mean": wild}) == faults(series)
+
+
 def test_a_failure_that_has_passed_is_a_warning_with_its_end():
     series = run(kl=path(ONSET, 0.02, 205, 300, 260, 300, 262, 0.02))
     (finding,) = report_on(series).findings

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from torchrl_obs.doctor.spells import MIN_POINTS
-from torchrl_obs.doctor.statistics import Curve, Level, median
+from torchrl_obs.doctor.statistics import Curve, Level, median, without_outliers
 
 _GAIN_SIGMAS = 3.0
 _FALL_SIGMAS = 4.5
@@ -42,7 +42,7 @@ class Reward:
     """
 
     def __init__(self, curve: Curve, spread: Curve | None = None) -> None:
-        self.curve, self._spread = curve, spread
+        self.curve, self._spread = without_outliers(curve), spread
 
     @cached_property
     def scale(self) -> float:
@@ -81,6 +81,10 @@ class Reward:
     def now(self) -> Level:
         return self.curve.stretches[-1]
 
+    def around(self, step: float) -> Level:
+        middle = min(self.curve.index(step), len(self.curve) - 1)
+        return self.curve.level(max(0, middle - 5), middle + 5)
+
     def gain(self, since: float = 0, by: float = 0) -> tuple[Level, Level] | None:
         """The levels around ``since`` and now, if it has risen between them beyond its noise.
 
@@ -101,8 +105,7 @@ class Reward:
 
     def stood_still(self, since: float) -> bool:
         """Whether the noise is low enough to show that it has gained next to nothing."""
-        start = self.curve.index(since)
-        then = self.curve.level(max(0, start - 5), start + 5)
+        then = self.around(since)
         error = math.hypot(then.error, self.now.error)
         return self.now.mean - then.mean + _GAIN_SIGMAS * error < 0.07 * self.scale
 
@@ -172,8 +175,7 @@ class Progress:
         """Whether the reward went on from ``since`` to a higher peak, which it then lost."""
         for reward in self._rewards:
             if fall := reward.harm:
-                start = min(reward.curve.index(since), len(reward.curve) - 1)
-                then = reward.curve.level(max(0, start - 5), start + 5)
+                then = reward.around(since)
                 return fall.peak.last_step > since and fall.peak.sigmas_above(then) >= _GAIN_SIGMAS
         return False
 
@@ -183,19 +185,13 @@ class Progress:
         reward = self.training or self.held_out
         if reward is None or not reward.is_at_its_top:
             return False
-        parts = map(Reward, self._task_parts)
-        if self._task_parts and all(
-            p.height < 0.5 if p.curve.noise else p.now.mean <= 0 for p in parts
-        ):
+        if self._task_parts and not any(map(_is_earned, self._task_parts)):
             return False  # It has only reached the top of what the format pays.
         if self._spread is None:
             return True
         spread = median(self._spread.since(reward.now.first_step))
-        if spread <= 0.7 * float(self._spread.values.max()):
-            return True
-        return (
-            spread <= 0.3 * reward.now.mean and not reward.gain()
-        )  # It was solved from the start.
+        was_never_wide = spread <= 0.3 * reward.now.mean and not reward.gain()
+        return was_never_wide or spread <= 0.7 * float(self._spread.values.max())
 
     def describe(self, since: float) -> str:
         """A sentence on the reward from ``since`` on."""
@@ -210,6 +206,11 @@ class Progress:
         if self._rewards:
             return f"The reward has not risen since, and is at {self._rewards[0].now.mean:.3g}."
         return "No reward was logged to show what that did."
+
+
+def _is_earned(part: Curve) -> bool:
+    reward = Reward(part)
+    return reward.now.mean > 0 if reward.is_constant else reward.height >= 0.5
 
 
 def _lead(curve: Curve, step: float) -> float:

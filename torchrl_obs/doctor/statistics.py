@@ -14,6 +14,7 @@ _MAD_TO_STD = 1.4826
 # Smoothing and reused batches make neighbours alike, so noise is also measured this far apart.
 _LAG = 4
 _MOST_STRETCHES = 24
+_OUTLIER_SIGMAS = 20
 
 
 class Level(NamedTuple):
@@ -135,6 +136,18 @@ def noise(values: Values) -> float:
         changes = values[_LAG:] - values[:-_LAG]
         spread = max(spread, _MAD_TO_STD * median(np.abs(changes - median(changes))))
     return spread / math.sqrt(2)
+
+
+def without_outliers(curve: Curve) -> Curve:
+    """Single points that lie far beyond the noise take the value of a neighbour."""
+    left, middle, right = curve.values[:-2], curve.values[1:-1], curve.values[2:]
+    between = np.clip(middle, np.minimum(left, right), np.maximum(left, right))
+    is_outlier = np.abs(middle - between) > _OUTLIER_SIGMAS * curve.noise
+    if not is_outlier.any():
+        return curve
+    values = curve.values.copy()
+    values[1:-1][is_outlier] = between[is_outlier]
+    return curve.with_values(values) if np.ptp(values) else curve  # A lone success is no fault.
 
 
 def correlation(first: Values, second: Values) -> float:

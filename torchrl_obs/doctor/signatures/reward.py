@@ -74,10 +74,11 @@ def no_learning(
     seen: Observations, *, min_points: int = 30, constant_points: int = 50
 ) -> Symptom | None:
     """The reward has never risen beyond its noise."""
-    curve = seen.need("reward_mean", "eval_reward")
+    seen.need("reward_mean", "eval_reward")
     reward = seen.reward or seen.held_out
     if reward is None or any(r.gain(by=0.02) for r in (seen.reward, seen.held_out) if r):
         return None
+    curve = reward.curve
     # A row that is logged every few steps is usually their mean, and so counts for more.
     is_sparse = curve.steps[-1] - curve.steps[0] >= 3 * min_points
     least = min_points // 3 if is_sparse or reward.is_constant else min_points
