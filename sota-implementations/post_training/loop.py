@@ -3,6 +3,7 @@
 The trainer's logger calls (``obs.``) are here, and those of generation are in ``sampler.py``.
 """
 
+import logging
 import math
 import time
 from contextlib import ExitStack
@@ -22,6 +23,10 @@ from post_training.source import RoundSource
 from post_training.tasks import Task
 from torchrl_obs import PostTrainingLogger
 from torchrl_obs.doctor.findings import Finding
+
+IDLE_ROUNDS_TO_WARN = 20
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -55,11 +60,14 @@ class Loop:
             source = source_class(self.algorithm, self.task, self.state, obs)
             with ExitStack() as cleanup:
                 source.start(cleanup)
-                last_round = False
+                last_round, idle_rounds = False, 0
                 while not last_round:
                     selected, reward_mean = source.next_round()
                     if selected is not None:
                         self.learn(selected, source.buffer, obs)
+                    idle_rounds = idle_rounds + 1 if selected is None else 0
+                    if idle_rounds == IDLE_ROUNDS_TO_WARN:
+                        _warn_of_standstill(progress.steps)
                     progress.rounds += 1
                     progress.groups += cfg.rollout.prompts_per_round
                     bar.finish_round(reward_mean)
@@ -119,3 +127,13 @@ class Loop:
             if not obs.should_halt:  # An old checkpoint may be the last good one.
                 delete_old_checkpoints(self.cfg)
         obs.log_event("checkpoint", message=str(folder))
+
+
+def _warn_of_standstill(step: int) -> None:
+    """The doctor judges a run by its steps, so it cannot see one that takes none."""
+    log.warning(
+        "%d rounds in a row have kept nothing to train on, so the run stands at step %d. Either "
+        "the task is solved, or the reward no longer tells responses apart.",
+        IDLE_ROUNDS_TO_WARN,
+        step,
+    )

@@ -187,15 +187,16 @@ def test_groups_with_a_missing_reward_are_left_out(recipe, train, caplog):
     assert caplog.text.count("missing reward") == 1
 
 
-def test_expert_iteration_with_nothing_to_select(train, capsys):
+def test_expert_iteration_with_nothing_to_select(train, capsys, caplog):
     Path("plain.txt").write_text("say hello\n")
     Path("constant_reward.py").write_text("def reward(response, example):\n    return 1\n")
     task = ["task.prompts=plain.txt", "task.reward=constant_reward:reward"]
-    train("ei", *task, "run_dir=run", "train.rounds=2")
+    train("ei", *task, "run_dir=run", "train.rounds=21", "rollout.prompts_per_round=1")
 
     assert "Nothing was trained on" in capsys.readouterr().out
-    assert curves("run")["rollout/reward_mean"] == [(0, 1), (0, 1)]
-    assert checkpoints("run") == ["round-000002"]
+    assert curves("run")["rollout/reward_mean"] == [(0, 1)] * 21
+    assert caplog.text.count("20 rounds in a row have kept nothing") == 1
+    assert checkpoints("run") == ["round-000021"]
 
 
 def test_a_model_that_diverges_ends_the_run_with_one_line(train, capsys):
