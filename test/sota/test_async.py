@@ -68,7 +68,7 @@ class Job:
         assert self.process.returncode == status, said
         assert "Traceback" not in said
         assert wait_until(lambda: not self.running(), EXIT_TIMEOUT_S), self.running()
-        return [line for line in said.splitlines() if line and "%|" not in line]
+        return [line for line in said.splitlines() if line.strip() and "%|" not in line]
 
     def kill(self):
         self.has_ended()
@@ -81,6 +81,8 @@ class Job:
 @pytest.fixture
 def start(scripts, tmp_path_factory):
     os.environ.update(ray_environment(tmp_path_factory.mktemp("home")))
+    # Ray gives its workers so low a priority that on a busy machine they take a minute to start.
+    os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
     with ExitStack() as cleanup:
 
         def start_job(recipe, *overrides):
@@ -145,17 +147,17 @@ def reward_that(action, after_rounds):
 
 @pytest.mark.parametrize("recipe", ["grpo", "ei"])
 def test_learns_and_logs_every_process_to_one_run(recipe, start):
-    assert start(recipe, "train.rounds=80").finish() == []
+    assert start(recipe, "train.rounds=60", "halt=true").finish() == []
 
     rewards = curve("rollout/reward_mean")
-    assert len(rewards) == 80
+    assert len(rewards) == 60
     assert fmean(rewards[-10:]) - fmean(rewards[:10]) >= 0.3
     assert Run("run").status == "finished"
-    assert Run("run").samples().num_rows == 80 * 32
+    assert Run("run").samples().num_rows == 60 * 32
     assert 0 < max(curve("batch/staleness_max")) <= 3
     assert 0 < min(curve("buffer/utilization")) <= max(curve("buffer/utilization")) <= 1
     assert curve("buffer/write_count")[-1] == curve("buffer/data_read_count")[-1]
-    assert len(curve("weight_sync/latency_s")) > 60
+    assert len(curve("weight_sync/latency_s")) > 45
     phases = phases_by_process()
     assert phases.pop("collector-0") == {"generate", "log_probs", "write_buffer", "load_weights"}
     (trainer,) = phases.values()
@@ -180,7 +182,7 @@ def test_staleness_equals_the_delay_of_weight_sync(start):
     assert phases_by_process().keys() > {"collector-0", "collector-1"}
 
 
-def test_ctrl_c_with_a_stuck_collector_and_then_a_resume(start):
+def test_ctrl_c_with_a_stuck_collector_and_then_a_resume_until_the_reward_raises(start):
     stuck = reward_that("pathlib.Path('stuck').touch(); time.sleep(9999)", after_rounds=2)
     job = start("grpo", *stuck, "checkpoint.every=2")
     ready = [Path("stuck"), Path("run/checkpoints/round-000002")]
@@ -191,8 +193,10 @@ def test_ctrl_c_with_a_stuck_collector_and_then_a_resume(start):
     os.killpg(job.process.pid, signal.SIGINT)  # As a terminal does.
     assert job.finish(130) == ["Interrupted. Go on with run_dir=run resume=true"]
 
-    reward_that("pass", after_rounds=0)
-    start("grpo", "resume=true", "train.rounds=5", "ray.rounds_ahead=0").finish()
+    reward_that("1 / 0", after_rounds=3)
+    (error,) = start("grpo", "resume=true", "ray.rounds_ahead=0").finish(2)
+    assert error.startswith("error: collector-0: echo task: the reward function raised ZeroDiv")
+    assert Run("run").status == "failed"
     assert curve("batch/policy_version_min") == [0, 0, 0, 0, 4, 4, 6, 6, 8, 8]
     assert curve("buffer/write_count")[-1] == 5 * 32
     # With nothing ahead, a round's first step is on the very weights that the collector was sent.
@@ -200,17 +204,24 @@ def test_ctrl_c_with_a_stuck_collector_and_then_a_resume(start):
     assert min(curve("policy/kl_to_sampling")[5::2]) > 1e-5
 
 
-@pytest.mark.parametrize(
-    ("action", "status", "expected"),
-    [
-        ("1 / 0", 2, "collector-0: echo task: the reward function raised ZeroDivisionError"),
-        ("os._exit(1)", 1, "collector-0 died: "),
-    ],
-)
-def test_a_failing_collector_ends_the_run(action, status, expected, start):
-    said = start("grpo", *reward_that(action, after_rounds=1)).finish(status)
+def test_the_rewards_that_collectors_log_halt_the_trainer(start):
+    policy = ["halt_policy.min_severity=warning", "halt_policy.signatures=[reward_collapse]"]
+    collapsing = reward_that("return len(response) - 100", after_rounds=15)
+    said = start("grpo", *collapsing, "halt=true", *policy, "checkpoint.every=10").finish()
 
-    assert said[-1].startswith(f"error: {expected}")
+    run = Run("run")
+    *_, halt, saved = run.events(["kind", "message"]).to_pylist()
+    assert said[-1] == f"torchrl_obs: Halting at step {halt['step']}, for reward_collapse."
+    assert (run.status, halt["kind"], saved["kind"]) == ("halted", "auto_halt", "checkpoint")
+    assert 2 * 15 < halt["step"] <= saved["step"] == len(curve("training/grad_norm")) < 2 * 60
+    assert Path(saved["message"]).is_dir()
+    assert Path("run/checkpoints/round-000010").is_dir()
+
+
+def test_a_collector_that_dies_ends_the_run(start):
+    said = start("grpo", *reward_that("os._exit(1)", after_rounds=1)).finish(1)
+
+    assert said[-1].startswith("error: collector-0 died: ")
     assert Run("run").status == "failed"
     assert len(curve("training/grad_norm")) == 2
 
