@@ -10,3 +10,5 @@ myst_heading_anchors = 3
 autodoc_member_order = "bysource"
 autodoc_typehints = "description"
 autodoc_typehints_description_target = "documented"
+# pytest runs the examples in docstrings, where their module's names are at hand.
+doctest_test_doctest_blocks = ""
