@@ -218,6 +218,15 @@ def test_the_rewards_that_collectors_log_halt_the_trainer(start):
     assert Path("run/checkpoints/round-000010").is_dir()
 
 
+def test_sigterm_cancels_the_run_and_stops_ray(start):
+    job = start("grpo", *reward_that("pathlib.Path('running').touch()", after_rounds=0))
+    assert wait_until(lambda: job.has_ended() or Path("running").exists(), RUN_TIMEOUT_S)
+
+    job.process.terminate()  # As a scheduler does.
+    assert job.finish(130) == ["Interrupted."]
+    assert Run("run").status == "cancelled"
+
+
 def test_a_collector_that_dies_ends_the_run(start):
     said = start("grpo", *reward_that("os._exit(1)", after_rounds=1)).finish(1)
 
