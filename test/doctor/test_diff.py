@@ -69,6 +69,14 @@ def test_a_gap_that_closes_and_one_that_is_only_a_spike(tmp_path):
     assert spans == [(200, 300), (None, None)]
 
 
+def test_runs_that_part_again_for_good_have_not_rejoined(tmp_path):
+    a = record(tmp_path / "a", reward_mean=reward(0))
+    dip = (STEPS >= 100) & (STEPS < 200)
+    b = record(tmp_path / "b", reward_mean=np.where(STEPS < 400, reward(1) - dip, 0))
+    [signal] = diff(a, b)["signals"]
+    assert (signal["parts_at_step"], signal["rejoins_at_step"], signal["b"]) == (100, None, 0)
+
+
 @pytest.mark.parametrize("name", ["grad_norm", "reward_mean"])
 @pytest.mark.parametrize("first", [1, 590])
 def test_nan_parts_from_numbers(tmp_path, name, first):

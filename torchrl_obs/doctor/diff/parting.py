@@ -1,6 +1,7 @@
 """Find the step at which one signal of two runs parts."""
 
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -41,16 +42,20 @@ class NotComparableError(Exception):
 
 
 def compare_signal(signal: str, a: Series, b: Series, trend_points: int) -> dict[str, Any]:
-    """``a`` and ``b`` in the result are the levels at the end of the parting, or of the runs."""
+    """The runs part where the first gap opens, and rejoin where the last one closes.
+
+    ``a`` and ``b`` in the result are the levels at the end of the last gap, or of the runs.
+    """
     steps, ours, theirs = _paired(a, b)
     with np.errstate(all="ignore"):
-        spell = _first_spell(Curve(steps, _gaps(signal, steps, ours, theirs)))
-    stop = int(steps.searchsorted(spell[-1].last_step, "right")) if spell else len(steps)
-    points = sum(level.points for level in spell) or len(steps)
+        spells = list(_spells(Curve(steps, _gaps(signal, steps, ours, theirs))))
+    last = spells[-1] if spells else []
+    stop = int(steps.searchsorted(last[-1].last_step, "right")) if last else len(steps)
+    points = sum(level.points for level in last) or len(steps)
     ending = slice(stop - min(points, max(_MIN_POINTS, points // 5)), stop)
     trends = [outline(Series(steps, values), trend_points) for values in (ours, theirs)]
     return {
-        "parts_at_step": spell[0].first_step if spell else None,
+        "parts_at_step": spells[0][0].first_step if spells else None,
         "rejoins_at_step": int(steps[stop]) if stop < len(steps) else None,
         "a": median(ours[ending]),
         "b": median(theirs[ending]),
@@ -101,8 +106,8 @@ def _gaps(signal: str, steps: np.ndarray, a: Values, b: Values) -> Values:
     return gaps.clip(-_WIDEST_GAP, _WIDEST_GAP)
 
 
-def _first_spell(gaps: Curve) -> list[Level]:
-    """The first stretches that lie on one side, if the gap grows wide among them and lasts."""
+def _spells(gaps: Curve) -> Iterator[list[Level]]:
+    """Each series of stretches that lie on one side, if the gap grows wide among them and lasts."""
 
     def side(level: Level, least: float = _GAP_OF_A_BEGINNING) -> float:
         is_clear = abs(level.mean) > max(least, _SIGMAS * level.error)
@@ -116,5 +121,4 @@ def _first_spell(gaps: Curve) -> list[Level]:
         )
         has_just_opened = is_open and side(spell[-1], _GAP_AT_THE_VERY_END)
         if has_just_opened or wide >= _LEAST_SHARE_OF_STEPS * len(gaps):
-            return spell
-    return []
+            yield spell
