@@ -91,6 +91,18 @@ def test_never_overwrites(tmp_path):
     assert Run(tmp_path).metrics().to_pylist() == [{"step": 1, "reward_mean": 0.5}]
 
 
+@pytest.mark.parametrize("real", ["metrics.csv", "below/metrics.csv"])
+def test_never_stands_in_for_a_real_log(tmp_path, real):
+    (log := tmp_path / real).parent.mkdir(exist_ok=True)
+    log.write_text("step,reward\n1,0.5\n")
+    with pytest.raises(RecordingError, match="holds a run already"):
+        synthesize(tmp_path)
+    assert Run(tmp_path).metrics().to_pylist() == [{"step": 1, "reward": 0.5}]
+    log.unlink()
+    (tmp_path / "notes.txt").write_text("Other files do no harm.")
+    synthesize(tmp_path, n_steps=50)
+
+
 def test_an_interruption_leaves_nothing(tmp_path):
     def interrupted(starts):
         yield starts[0]

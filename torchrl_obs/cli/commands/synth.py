@@ -10,7 +10,7 @@ from torchrl_obs.cli.screen import print_json, progress, tell
 
 
 def synth(
-    folder: Annotated[str, typer.Argument(metavar="DIR", help="A folder with no recording in it.")],
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A folder with no run in it.")],
     pathology: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="A signature, such as kl_blowup. Healthy without it."),

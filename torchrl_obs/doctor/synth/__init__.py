@@ -10,6 +10,7 @@ import numpy as np
 from torchrl_obs.doctor.synth.course import healthy_course
 from torchrl_obs.doctor.synth.pathologies import PATHOLOGIES, Fault
 from torchrl_obs.doctor.synth.saving import save
+from torchrl_obs.importers.search import search
 from torchrl_obs.recording.layout import RecordingError
 from torchrl_obs.run.importing import check_free
 
@@ -29,7 +30,7 @@ def synthesize(
     """Write a recording whose algorithm is ``"synthetic"``.
 
     Args:
-        run_dir: A folder with no recording in it.
+        run_dir: A folder with no recording or log in it.
         pathology: The name of a signature. ``None`` gives a healthy run.
         n_steps: The planned length.
         seed: The same one gives the same numbers and text.
@@ -39,7 +40,7 @@ def synthesize(
         The step at which the fault begins, if there is one.
 
     Raises:
-        RecordingError: The folder holds a recording, or an argument is out of range.
+        RecordingError: The folder holds a run, or an argument is out of range.
     """
     if pathology is not None and pathology not in PATHOLOGIES:
         raise RecordingError(f"There is no pathology {pathology!r}. Use: {', '.join(PATHOLOGIES)}.")
@@ -49,6 +50,9 @@ def synthesize(
         raise RecordingError(f"A seed is 0 or more, not {seed}.")
     folder = Path(os.path.expanduser(run_dir))
     check_free(folder)
+    # A recording is what its folder stands for, so this one would pass for the real run there.
+    if found := next(search(folder), None):
+        raise RecordingError(f"{folder} holds a run already, at {found.path}. Name another folder.")
 
     course = healthy_course(n_steps, seed)
     if pathology is not None:
