@@ -81,3 +81,9 @@ def test_a_signature_that_raises_costs_only_itself():
     report = run_checks(Observations(CUT_OFF), registry.signatures().values(), Config())
     assert [finding.signature for finding in report.findings] == ["truncation"]
     assert report.not_checked[-1].reason == "The check failed: KeyError('oops')"
+
+
+def test_a_path_may_start_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "doctor.toml").write_text("[halt]\npatience = 40")
+    assert load_config("~/doctor.toml").halt.patience == 40

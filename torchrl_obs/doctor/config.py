@@ -5,7 +5,6 @@ import difflib
 import os
 import tomllib
 from collections.abc import Collection, Mapping
-from pathlib import Path
 from typing import Any
 
 from torchrl_obs.arguments import real_number, whole_number
@@ -52,15 +51,15 @@ def load_config(source: ConfigSource) -> Config:
         return source or Config()
     is_file = not isinstance(source, Mapping)
     try:
-        return _checked(source if isinstance(source, Mapping) else _read(Path(source)))
+        return _checked(source if isinstance(source, Mapping) else _read(source))
     except OSError as error:
         raise ConfigError(f"Cannot read the config {source}: {error.strerror}.") from error
     except (ValueError, TypeError, OverflowError, RecursionError) as error:
         raise ConfigError(f"{source}: {error}" if is_file else str(error)) from error
 
 
-def _read(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
+def _read(path: str | os.PathLike[str]) -> dict[str, Any]:
+    with open(os.path.expanduser(path), "rb") as file:
         content = file.read(_MAX_BYTES + 1)
     if len(content) > _MAX_BYTES:
         raise ValueError("A config may have at most 1 MiB.")
