@@ -8,7 +8,7 @@ SECRET = "T000/B000/s3cr3t"
 
 
 class ChatServer(ThreadingHTTPServer):
-    """Gives ``answers`` in turn, and then 200. One is a status and headers, "hang" or "drop"."""
+    """Gives ``answers`` in turn, then 200: a status and headers, "hang", "trickle" or "drop"."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -30,6 +30,10 @@ class Handler(BaseHTTPRequestHandler):
         answer = self.server.answers.pop(0) if self.server.answers else (200, {})
         if answer == "hang":
             self.server.closing.wait()
+        elif answer == "trickle":
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nServer: ")
+            while not self.server.closing.wait(0.02):
+                self.wfile.write(b"z")
         elif answer != "drop":
             if answer[0] == 200:
                 self.server.accepted.append(payload["text"])

@@ -184,6 +184,68 @@ def test_what_was_not_delivered_is_sent_by_the_next_watch(run_dir, watch, server
     assert len(server.accepted) == 1
 
 
+def test_an_alert_outlasts_the_watch_and_the_attempt_that_it_is_about(run_dir, watch, server):
+    record(run_dir, [0, 3], status="failed")
+    server.answers = [(404, {})]
+    watch(url=server.url).watcher.follow(1)
+    record(run_dir, [0], start_step=1)
+    for _ in range(2):
+        watch(url=server.url).watcher.follow(1)
+        assert [text[:16] for text in server.accepted] == ["run: fever (crit", "run: The run is "]
+
+
+@pytest.mark.parametrize("is_cron", [False, True])
+def test_a_crash_and_a_restart_between_two_looks(run_dir, watch, server, is_cron):
+    record(run_dir, [0], status="failed")  # Before anybody watched.
+    heard = watch(url=server.url)
+    with Recorder(run_dir, start_step=1) as rec:
+        rec.log_step(2, entropy=0)
+        heard.poll()
+        rec.close("failed", "NCCL timeout")
+    record(run_dir, [0], start_step=2, status="cancelled")
+    record(run_dir, [0], start_step=3)
+    for _ in range(2):
+        (watch(url=server.url) if is_cron else heard).poll()
+    assert server.accepted == [
+        "run: Attempt 2 ended with the status failed, and the run restarted. NCCL timeout"
+    ]
+
+
+def test_a_crash_before_a_chosen_metric_is_logged_is_reported(run_dir, watch, server):
+    heard = watch(url=server.url, signals={"eval_reward": "my/score"})
+    with Recorder(run_dir) as rec:
+        rec.log_step(1, entropy=0)
+        heard.poll()
+        rec.close("failed", "CUDA out of memory")
+    heard.poll()
+    assert heard.endings == ["failed"]
+    assert len(server.accepted) == 1
+
+
+def test_a_log_is_checked_before_and_after_a_chosen_metric_appears(tmp_path, watch):
+    append(log := tmp_path / "metrics.csv", "step,entropy,mine", "1,3,")
+    heard = watch(log, signals={"eval_reward": "mine"})
+    heard.poll()
+    assert heard.findings == [("fever", "critical")]
+    append(log, "2,3,0.5")
+    heard.poll()
+    assert "no metric 'mine'" in heard.notes[0]
+    assert heard.watcher._follower.run.signal_sources()["eval_reward"] == ["mine"]
+
+
+def test_a_short_log_that_went_quiet_is_no_longer_young(tmp_path, watch):
+    @registry.signature(needs="", actions=[])
+    def no_learning(seen):
+        return Symptom("warning", 0, 0.9, "Flat.")
+
+    append(log := tmp_path / "metrics.csv", "step,entropy", "50,0")
+    heard = watch(log)
+    heard.poll()
+    assert heard.findings == []
+    heard.poll(4000)
+    assert {name for name, _ in heard.findings} == {"no_learning", "run_stalled"}
+
+
 def test_waits_for_a_run_and_ends_with_it(run_dir, watch, clock):
     recorders = []
     clock.meanwhile += [

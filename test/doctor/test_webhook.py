@@ -127,3 +127,10 @@ def test_a_bad_url_is_refused_and_not_quoted(start):
     with pytest.raises(RecordingError, match="http or https URL") as caught:
         Webhook(start + SECRET)
     assert SECRET not in "".join(traceback.format_exception(caught.value))
+
+
+def test_an_answer_that_trickles_in_times_out(server, monkeypatch):
+    monkeypatch.setattr(webhook, "TIMEOUT_S", 0.2)
+    monkeypatch.setattr(webhook, "RETRY_DELAYS_S", ())
+    server.answers = ["trickle"]
+    assert "did not answer within 0.2 s" in failure(server.url)

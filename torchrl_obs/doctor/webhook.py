@@ -3,8 +3,10 @@
 import html
 import json
 import re
+import threading
 import time
 import urllib.request
+from concurrent.futures import Future
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
@@ -57,7 +59,7 @@ class Webhook:
         for delay in (*RETRY_DELAYS_S, None):
             asked, may_pass = 0.0, True
             try:
-                self._opener.open(request, timeout=TIMEOUT_S).close()
+                self._post(request)
                 return
             except HTTPError as error:
                 error.close()
@@ -71,6 +73,20 @@ class Webhook:
             time.sleep(max(delay, asked))
         self._paused_until = time.monotonic() + max(PAUSE_S, asked)
         raise DeliveryError(cause)
+
+    def _post(self, request: urllib.request.Request) -> None:
+        """A socket's timeout covers neither the name lookup nor an answer that trickles in."""
+        outcome: Future[None] = Future()
+
+        def post() -> None:
+            try:
+                self._opener.open(request, timeout=TIMEOUT_S).close()
+                outcome.set_result(None)
+            except Exception as error:  # noqa: BLE001  It is raised in the caller's thread.
+                outcome.set_exception(error)
+
+        threading.Thread(target=post, daemon=True).start()
+        outcome.result(TIMEOUT_S)
 
 
 def inert(text: str) -> str:

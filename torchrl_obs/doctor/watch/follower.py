@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 from typing import get_args
@@ -33,12 +34,18 @@ class NotReadyError(Exception):
 class Follower:
     """A look at a run that has not moved reads its state and the end of one journal.
 
+    Args:
+        warn: Told of a metric in ``signals`` that the run has not logged yet.
+
     Attributes:
         status: As of the latest report.
     """
 
-    def __init__(self, path: str, config: Config, signals: Overrides) -> None:
+    def __init__(
+        self, path: str, config: Config, signals: Overrides, warn: Callable[[str], object]
+    ) -> None:
         self._path, self._config, self._signals = path, config, checked_overrides(signals)
+        self._in_use, self._warn = self._signals, warn
         self._run: Run | None = None
         self._position: object = None
         self._silence = Silence(config)
@@ -68,13 +75,13 @@ class Follower:
     def start_over(self, cause: Exception) -> NotReadyError:
         """Have the next look open the run again."""
         self._run = self._position = None
-        self.status = "unknown"
+        self.status, self._in_use = "unknown", self._signals
         return NotReadyError(str(cause))
 
     def _look(self) -> Report | None:
         is_first = self._run is None
         self.status = "unknown"
-        self._run = run = self._run or Run(self._path, signals=self._signals)
+        self._run = run = self._run or Run(self._path, signals=self._in_use)
         # Before the records, so that the report on a run that has ended covers all of it.
         attempts = run.attempts()
         if not attempts:
@@ -89,11 +96,26 @@ class Follower:
         is_due = now >= self._rested and (is_stale or self._examined < self._moved)
         if not (is_first or (has_moved if self.status in ENDED else is_due)):
             return None
+        # A metric that is missing from a run which was over at first sight is a typo.
+        if self._signals and not (is_first and self.status in ENDED):
+            self._run = run = self._with_logged_signals(run)
         started = time.process_time()
         report = examine(run, self._config)
         cost = 0 if is_first else time.process_time() - started  # The first reads all the files.
         self._examined, self._rested = now, now + cost / _EXAMINING_SHARE
         return self._silence.added_to(report, run) if self.status == "unknown" else report
+
+    def _with_logged_signals(self, run: Run) -> Run:
+        """An evaluation that has not come yet must not keep the other checks from running."""
+        names = run.metric_names()
+        logged = {s: [n for n in chosen if n in names] for s, chosen in self._signals.items()}
+        if logged == self._in_use:
+            return run
+        for signal, chosen in self._in_use.items():
+            for name in set(chosen).difference(names):
+                self._warn(f"The run has no metric {name!r} to read {signal} from yet.")
+        self._in_use = logged
+        return Run(self._path, signals=logged)
 
 
 def _may_become_a_run(path: Path) -> bool:

@@ -15,9 +15,9 @@ class Ledger:
 
     def __init__(self, path: Path, warn: Callable[[str], object]) -> None:
         self._path, self._warn, self._has_warned = path, warn, False
-        self._lines: set[str] = set()
+        self._lines: dict[str, None] = {}
         try:
-            self._lines.update(path.read_text(errors="replace").splitlines())
+            self._lines = dict.fromkeys(path.read_text(errors="replace").splitlines())
         except FileNotFoundError:
             pass
         except OSError as error:
@@ -26,8 +26,14 @@ class Ledger:
     def __contains__(self, line: str) -> bool:
         return line in self._lines
 
+    def after(self, prefix: str) -> list[str]:
+        """The rest of each line that starts so, oldest first."""
+        return [line.removeprefix(prefix) for line in self._lines if line.startswith(prefix)]
+
     def add(self, lines: list[str]) -> None:
-        self._lines.update(lines)
+        if not (lines := [line for line in lines if line not in self]):
+            return
+        self._lines |= dict.fromkeys(lines)
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._path.open("a") as file:

@@ -14,6 +14,7 @@ from torchrl_obs.run.synthetic import is_synthetic, labelled
 # These say that the task's reward has not risen, which is also true of a healthy run at first.
 _PREMATURE = ("no_learning", "format_gaming")
 _YOUNG_STEPS, _YOUNG_SHARE = 100, 0.1
+_UNASKED = ("failed", "halted", "lost")
 
 
 class Notice(NamedTuple):
@@ -34,15 +35,17 @@ def finding_notices(run: Run, report: Report, has_ended: bool) -> list[Notice]:
     attempts, title = run.attempts(), _title(run)
     latest, notices = attempts[-1].lead, []
     grown_at = max(_YOUNG_STEPS, _YOUNG_SHARE * (latest.info.total_steps or 0))
-    is_young = not has_ended and (latest.last_step() or 0) < grown_at
+    # Many logs end without saying so.
+    may_have_ended = has_ended or (run.format is not None and _is_stalled(report))
+    is_young = not may_have_ended and (latest.last_step() or 0) < grown_at
     for finding in (finding for failure in report.failures() for finding in failure):
         if is_young and finding.signature in _PREMATURE and finding.severity != "critical":
             continue
         # What began before a resume is old news. What begins again after it is not.
         since = [attempt for attempt in attempts if attempt.replaces_from <= finding.onset_step]
-        subject = f"{_identity(run, (since or attempts[:1])[-1])} {finding.signature}"
+        subject = f"{identity(run, (since or attempts[:1])[-1])} {finding.signature}"
         if finding.signature == STALLED:  # A run may stall, go on, and stall again.
-            subject = f"{_identity(run, attempts[-1])} {STALLED} {finding.onset_step}"
+            subject = f"{identity(run, attempts[-1])} {STALLED} {finding.onset_step}"
         severities = SEVERITIES[SEVERITIES.index(finding.severity) :: -1]
         alert = f"{title}: {_describe(finding)}" if finding.is_at_least("warning") else None
         notices.append(Notice([f"{subject} {level}" for level in severities], alert, finding))
@@ -51,11 +54,24 @@ def finding_notices(run: Run, report: Report, has_ended: bool) -> list[Notice]:
 
 def ending_notice(run: Run, status: RunStatus, report: Report) -> Notice:
     """Only an end that nobody asked for is worth an alert."""
-    is_told = any(f.signature == STALLED and f.end_step is None for f in report.findings)
-    is_news = status in ("failed", "halted") or (status == "lost" and not is_told)
+    is_news = status in _UNASKED and not (status == "lost" and _is_stalled(report))
     alert = f"{_title(run)}: The run is over, with the status {status}. {run.error or ''}".strip()
-    key = f"{_identity(run, run.attempts()[-1])} {status}"
+    key = f"{identity(run, run.attempts()[-1])} {status}"
     return Notice([key], alert if is_news else None)
+
+
+def restart_notice(run: Run, attempt: Attempt) -> Notice:
+    """The end of an attempt that the next one followed before a watch could see it."""
+    told = (
+        f"Attempt {attempt.number} ended with the status {attempt.status}, and the run restarted."
+    )
+    alert = f"{_title(run)}: {told} {attempt.error or ''}".strip()
+    key = f"{identity(run, attempt)} {attempt.status}"
+    return Notice([key], alert if attempt.status in _UNASKED else None)
+
+
+def _is_stalled(report: Report) -> bool:
+    return any(f.signature == STALLED and f.end_step is None for f in report.findings)
 
 
 def _title(run: Run) -> str:
@@ -73,7 +89,7 @@ def _describe(finding: Finding) -> str:
     return "\n".join(lines + [f"Try: {action}" for action in finding.actions[:1]])
 
 
-def _identity(run: Run, attempt: Attempt) -> str:
+def identity(run: Run, attempt: Attempt) -> str:
     """Differs for a new run at the same path. A log has no id, so its first values stand in."""
     if run.format is None:
         return attempt.lead.info.id

@@ -8,7 +8,13 @@ from torchrl_obs.doctor.config import ConfigSource, load_config
 from torchrl_obs.doctor.findings import Finding, Report
 from torchrl_obs.doctor.watch.follower import ENDED, Follower, NotReadyError
 from torchrl_obs.doctor.watch.ledger import Ledger, default_path
-from torchrl_obs.doctor.watch.notices import Notice, ending_notice, finding_notices
+from torchrl_obs.doctor.watch.notices import (
+    Notice,
+    ending_notice,
+    finding_notices,
+    identity,
+    restart_notice,
+)
 from torchrl_obs.doctor.watch.outbox import Outbox
 from torchrl_obs.doctor.webhook import Webhook
 from torchrl_obs.recording.layout import RecordingError
@@ -50,7 +56,7 @@ class Watcher:
         signals: Overrides | None = None,
         state: Path | None = None,
     ) -> None:
-        self._follower = Follower(path, load_config(config), signals or {})
+        self._follower = Follower(path, load_config(config), signals or {}, audience.note)
         self._audience = audience
         self._ledger = Ledger(state or default_path(path), audience.note)
         self._outbox = None if webhook is None else Outbox(webhook, self._ledger, audience.note)
@@ -99,6 +105,7 @@ class Watcher:
         self.report, self._waiting_for = report, None
         notices = finding_notices(run, report, status in ENDED)
         self._greet(run, sum(f"shown {notice.keys[0]}" in self._ledger for notice in notices))
+        self._tell_missed_endings(run)
         for notice in notices:
             keys = [f"shown {key}" for key in notice.keys]
             if notice.finding and keys[0] not in self._ledger:
@@ -107,7 +114,23 @@ class Watcher:
             self._post(notice)
         if status in ENDED:
             self._post(ending_notice(run, status, report))
+            self._ledger.add([f"ended {identity(run, run.attempts()[-1])}"])
             self._audience.ended(run, report)
+
+    def _tell_missed_endings(self, run: Run) -> None:
+        """A job may be requeued between two looks. What ended before the first is history."""
+        *earlier, latest = run.attempts()
+        was_watched = False
+        for attempt in earlier:
+            name = identity(run, attempt)
+            was_watched = was_watched or f"watched {name}" in self._ledger
+            if was_watched and attempt.status in ENDED and f"ended {name}" not in self._ledger:
+                notice = restart_notice(run, attempt)
+                if notice.alert:
+                    self._audience.note(notice.alert)
+                self._post(notice)
+                self._ledger.add([f"ended {name}"])
+        self._ledger.add([f"watched {identity(run, latest)}"])
 
     def _greet(self, run: Run, known: int) -> None:
         previous, self._attempt = self._attempt, run.attempts()[-1].number
