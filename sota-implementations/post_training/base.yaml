@@ -12,7 +12,7 @@ doctor_config: null  # a TOML file, as for `torchrl-obs doctor --config`
 halt_policy:  # null takes the value in doctor_config's [halt], or else HaltPolicy's default
   min_severity: null
   min_confidence: null
-  patience: null  # steps
+  patience: null  # optimizer steps
   signatures: null
 
 model:
