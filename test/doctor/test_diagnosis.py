@@ -146,3 +146,13 @@ def test_the_docs_give_every_signature_with_its_thresholds():
     for name, entry in entries.items():
         stated = {key: float(value) for key, value in re.findall(r"`(\w+) = (\S+?)`", entry)}
         assert stated == signatures()[name].thresholds, name
+
+
+def test_a_run_with_only_rollouts_is_judged_by_them(tmp_path):
+    with Recorder(tmp_path) as recorder:
+        for step in range(1, 121):
+            rewards = [n < step // 10 + 1 and step < 70 for n in range(8)]
+            rows = [{"reward_total": float(r), "group_id": n % 2} for n, r in enumerate(rewards)]
+            recorder.log_samples(step, rows)
+    onsets = {finding.signature: finding.onset_step for finding in diagnose(tmp_path)}
+    assert (onsets["reward_collapse"], onsets["degenerate_groups"]) == (70, 70)

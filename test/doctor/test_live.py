@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from doctor.curves import ONSET, path, record, rows, run, turn, watched
 
-from torchrl_obs import HaltPolicy
+from torchrl_obs import HaltPolicy, Recorder
 from torchrl_obs.doctor.diagnosis import replay
 from torchrl_obs.doctor.history import History
 from torchrl_obs.doctor.live import LiveChecker
@@ -115,3 +115,23 @@ def test_a_slow_decline_is_judged_against_a_baseline_from_long_ago():
         checker.observe(step, {"reward": value})
     assert checker.halted_by.signature == "reward_collapse"
     assert checker.halted_by.evidence["baseline"] == pytest.approx(0.8, abs=0.05)
+
+
+@pytest.mark.parametrize("accumulation", [1, 64])
+def test_the_micro_batches_of_an_update_count_as_one_step(accumulation, tmp_path):
+    def halt_step(bad_updates, run_dir):
+        checker = LiveChecker(HaltPolicy())
+        with Recorder(run_dir) as recorder:
+            for step in range(1, 150 * accumulation):
+                is_bad = 100 < -(-step // accumulation) <= 100 + bad_updates
+                metrics = {
+                    "training/optim_steps": step // accumulation,
+                    "kl": 50 if is_bad else 0.02,
+                }
+                checker.observe(step, metrics)
+                recorder.log_step(step, **metrics)
+        assert replay(run_dir).halt_step == checker.halt_step
+        return checker.halt_step
+
+    assert halt_step(12, tmp_path / "passes") is None
+    assert 115 <= halt_step(100, tmp_path / "stays") / accumulation <= 135

@@ -57,6 +57,12 @@ SICK = {
     "gradients grow": ("grad_pathology", "warning", run(grad_norm=turn(1, 40))),
     "gradients keep overflowing": (
         "grad_pathology", "warning", run(grad_norm=spiked(1, np.inf, range(ONSET, 400, 5)))),
+    "gradients grow beside a rising reward": (
+        "grad_pathology", "warning",
+        run(grad_norm=turn(1, 400), reward_mean=path(1, 0.2, 400, 0.9))),
+    "entropy climbs from a high start": ("entropy_explosion", "warning", run(entropy=turn(2, 4.5))),
+    "reward turns nan": (
+        "reward_collapse", "critical", run(reward_mean=turn(0.5, np.nan, 1), grad_norm=None)),
     "most tokens are clipped": ("clip_saturation", "warning", run(clip_fraction=turn(0.01, 0.6))),
     "value loss grows": (
         "value_divergence", "critical", run(value_loss=turn(0.1, 50), reward_mean=FALLS)),
@@ -125,6 +131,32 @@ def test_a_healthy_run_is_left_alone(case):
     assert not watched(HEALTHY[case]).should_halt
 
 
+@pytest.mark.parametrize(
+    "series",
+    [
+        run(kl=35 * (1 - np.exp(-STEPS / 30)), reward_mean=0.5),
+        run(kl=np.nan, grad_norm=None, reward_mean=path(1, 0.2, 400, 0.5)),
+        run(reward_mean=path(1, np.nan, 60, np.nan, 61, 0.2, 200, 0.8), grad_norm=None),
+    ],
+    ids=["a summed kl", "a kl that is never finite", "no episode has ended yet"],
+)
+def test_an_odd_metric_is_no_reason_to_halt(series):
+    assert not watched(series).should_halt
+
+
+@pytest.mark.parametrize(("signal", "name"), [("kl", "kl_blowup"), ("grad_norm", "grad_pathology")])
+def test_a_leap_on_the_last_points_is_a_warning(signal, name):
+    assert faults(run(**{signal: spiked(0.5, 900, STEPS[-3:])})) == {name: "warning"}
+    assert faults(run(**{signal: spiked(0.5, 900, STEPS[-2:])})) == {}
+
+
+def test_a_plateau_far_below_the_best_rollouts_is_no_solved_task():
+    stuck = run(zero_variance_group_frac=path(1, 0.2, 100, 0.98), reward_std=None)
+    stuck["reward_mean"] = exactly(path(1, 0.1, 100, 0.3))
+    assert faults(stuck | {"reward_max": exactly(0.3)}) == {}
+    assert faults(stuck | {"reward_max": exactly(1.0)}) == {"degenerate_groups": "warning"}
+
+
 def test_a_switch_to_harder_prompts_is_no_reason_to_halt():
     series = run(
         reward_mean=path(1, 0.2, 100, 0.8, ONSET, 0.8, ONSET + 1, 0.4, 400, 0.7),
@@ -185,7 +217,7 @@ def test_a_reward_of_zero_less_a_rare_penalty_is_no_solved_task():
 def test_a_limit_that_lets_no_response_earn_anything_halts_soon():
     logged = {"reward_mean": 0, "truncated_frac": 1, "zero_variance_group_frac": 1}
     checker = watched({name: exactly(value) for name, value in logged.items()})
-    assert (checker.halted_by.signature, checker.halt_step) == ("truncation", 36)
+    assert (checker.halted_by.signature, checker.halt_step) == ("truncation", 61)
 
 
 @pytest.mark.parametrize("outlier", [-1e6, 1e6])

@@ -135,3 +135,8 @@ def test_the_docs_explain_every_signal():
     first_cells = re.findall(r"^\| (.*?) \|", docs.partition("## Signals")[2], re.MULTILINE)
     named = set(re.findall(r"`(\w+)`", " ".join(first_cells)))
     assert set(SPELLINGS) - named == {"kl_quarter_2", "kl_quarter_3"}  # They are in a range.
+
+
+@pytest.mark.parametrize("signal", [*SPELLINGS, "reward/format"])
+def test_a_signal_may_be_logged_under_its_own_name(signal):
+    assert candidates([signal])[signal][0].name == signal

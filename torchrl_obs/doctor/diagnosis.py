@@ -9,9 +9,10 @@ from torchrl_obs.doctor.config import ConfigSource, load_config
 from torchrl_obs.doctor.context import with_context
 from torchrl_obs.doctor.findings import Finding, Report
 from torchrl_obs.doctor.halt import HaltPolicy
-from torchrl_obs.doctor.live import LiveChecker
+from torchrl_obs.doctor.live import OPTIM_STEPS, LiveChecker
 from torchrl_obs.doctor.observations import Observations
 from torchrl_obs.doctor.registry import signatures
+from torchrl_obs.doctor.rollout_signals import rollout_signals
 from torchrl_obs.run.columns import each_column
 from torchrl_obs.run.run import Run
 
@@ -33,7 +34,10 @@ def diagnose(run: RunSource, config: ConfigSource = None) -> list[Finding]:
 def examine(run: RunSource, config: ConfigSource = None) -> Report:
     """The findings of :func:`diagnose`, with the checks that passed or lacked their data."""
     config, run = load_config(config), _opened(run)
-    seen = Observations(dict(each_column(run.signals())), run)
+    series = dict(each_column(run.signals()))
+    if "reward_mean" not in series:
+        series = rollout_signals(run) | series
+    seen = Observations(series, run)
     return with_context(run_checks(seen, signatures().values(), config), run)
 
 
@@ -53,6 +57,8 @@ def replay(
     config, run = load_config(config), _opened(run)
     table = run.signals()
     signals = {name: name for name in table.column_names[1:]}
+    if OPTIM_STEPS in run.metric_names():
+        table = table.join(run.metrics([OPTIM_STEPS]), "step").sort_by("step")
     checker = LiveChecker(policy or config.halt, config, signals=signals)
     for start in range(0, len(table), _ROWS_AT_ONCE):
         for row in table.slice(start, _ROWS_AT_ONCE).to_pylist():

@@ -15,8 +15,8 @@ class HaltPolicy:
     Args:
         min_severity: ``"critical"`` halts only the runs that are lost.
         min_confidence: From 0 to 1.
-        patience: For how many steps every check must have found it, so that what passes does not
-            halt a run.
+        patience: For how many optimizer steps every check must have found it, so that what passes
+            does not halt a run.
         signatures: The names of those that may halt. ``None`` is all of them.
 
     Examples:

@@ -15,13 +15,15 @@ _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 5, 20
 _INTERVALS_PER_RUN = 50
 # This many calls in a row for earlier steps are a rollback, not late arrivals.
 _CALLS_OF_A_ROLLBACK = 32
+OPTIM_STEPS = "training/optim_steps"
 
 
 class LiveChecker:
     """Takes metrics as they are logged, in bounded memory and time. It is not thread-safe.
 
     Checks run when a new step begins, on the steps before it. The same calls always give the same
-    findings at the same steps.
+    findings at the same steps. Where ``training/optim_steps`` shows that steps are micro-batches,
+    those of one update count as one.
 
     Args:
         policy: When to halt. With ``None`` it only reports.
@@ -59,6 +61,7 @@ class LiveChecker:
         self._history = History(signals or {})
         self._step: int | None = None
         self._steps_seen = self._next_check = self._calls_behind = 0
+        self._steps_per_update: int | None = None
         self._reported: set[str] = set()
         self._counted_since: dict[str, int] = {}
 
@@ -69,9 +72,12 @@ class LiveChecker:
     def observe(self, step: int, metrics: Mapping[str, float]) -> list[Finding]:
         """Take metrics under their logged names, and return the critical findings that are new."""
         new: list[Finding] = []
+        if 1 <= (updates := metrics.get(OPTIM_STEPS) or 0) <= step:
+            self._steps_per_update = min(self._steps_per_update or step, int(step // updates))
+        step += -step % self._stride
         self._calls_behind = self._calls_behind + 1 if step < (self._step or 0) else 0
         if self._step is None or self._calls_behind >= _CALLS_OF_A_ROLLBACK:
-            self._step, self._next_check = step, step + _SHORTEST_INTERVAL
+            self._step, self._next_check = step, step + _SHORTEST_INTERVAL * self._stride
             self._counted_since = {}
         elif step > self._step:
             self._step = step
@@ -81,6 +87,10 @@ class LiveChecker:
         self._history.add(step, metrics)
         return new
 
+    @property
+    def _stride(self) -> int:
+        return self._steps_per_update or 1
+
     def _check(self, step: int) -> list[Finding]:
         seen = Observations(self._history.series())
         findings = run_checks(seen, self._checks, self._config).findings
@@ -89,7 +99,9 @@ class LiveChecker:
         critical = [finding for finding in findings if finding.severity == "critical"]
         interval = min(self._steps_seen // _INTERVALS_PER_RUN, _LONGEST_INTERVAL)
         in_doubt = self._counted_since and not self.should_halt
-        self._next_check = step + max(_SHORTEST_INTERVAL, 0 if in_doubt else interval)
+        self._next_check = (
+            step + max(_SHORTEST_INTERVAL, 0 if in_doubt else interval) * self._stride
+        )
         new = [finding for finding in critical if finding.signature not in self._reported]
         self._reported.update(finding.signature for finding in new)
         return new
@@ -98,6 +110,6 @@ class LiveChecker:
         counted = {finding.signature: finding for finding in findings if policy.counts(finding)}
         self._counted_since = {name: self._counted_since.get(name, step) for name in counted}
         for name, since in self._counted_since.items():
-            if step - since >= policy.patience:
+            if step - since >= policy.patience * self._stride:
                 self.halted_by, self.halt_step = counted[name], step
                 return

@@ -96,7 +96,8 @@ class Observations:
     @cached_property
     def progress(self) -> Progress:
         self.need_one_axis()
-        return Progress(self.reward, self.held_out, self.get("reward_std"), self.components("task"))
+        spread, best = self.get("reward_std"), self.get("reward_max")
+        return Progress(self.reward, self.held_out, spread, self.components("task"), best)
 
     @cached_property
     def equal_groups(self) -> Curve | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from torchrl_obs.doctor.spells import MIN_POINTS
-from torchrl_obs.doctor.statistics import Curve, Level, median, without_outliers
+from torchrl_obs.doctor.statistics import Curve, Level, median, quantile, without_outliers
 
 _GAIN_SIGMAS = 3.0
 _FALL_SIGMAS = 4.5
@@ -140,6 +140,7 @@ class Progress:
     Args:
         spread: The standard deviation of the training reward.
         task_parts: The parts of it that pay for solving the task.
+        best: Its highest value in each batch.
     """
 
     def __init__(
@@ -148,9 +149,10 @@ class Progress:
         held_out: Reward | None,
         spread: Curve | None,
         task_parts: list[Curve],
+        best: Curve | None,
     ) -> None:
         self.training, self.held_out = training, held_out
-        self._spread, self._task_parts = spread, task_parts
+        self._spread, self._task_parts, self._best = spread, task_parts, best
         self._rewards = [reward for reward in (training, held_out) if reward is not None]
 
     def improved(self, since: float = 0, by: float = 0) -> bool:
@@ -187,6 +189,10 @@ class Progress:
             return False
         if self._task_parts and not any(map(_is_earned, self._task_parts)):
             return False  # It has only reached the top of what the format pays.
+        if self._best is not None and reward is self.training:
+            low, top = float(reward.curve.values.min()), quantile(self._best.values, 0.9)
+            if reward.now.mean - low < 0.5 * (top - low):
+                return False  # Single rollouts have shown that it can go much higher.
         if self._spread is None:
             return True
         spread = median(self._spread.since(reward.now.first_step))

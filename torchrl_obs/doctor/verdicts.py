@@ -1,5 +1,6 @@
 """Judgements that several signatures share."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from torchrl_obs.doctor.statistics import Curve, confidence, quantile
 _BROKEN_POINTS = 5
 # A loss scaler starts at 2**16 or more, and halves once for each step that overflows.
 _SCALER_POINTS = 24
+_BLIND_POINTS = 100
 _SPIKES = 3
 _FAR_FROM_SOLVED = 0.6
 _STARVED_POINTS, _STARVED_SHARE = 16, 0.9
@@ -53,7 +55,7 @@ def not_finite(seen: Observations, signal: str) -> Symptom | None:
         return None
     onset, least = (
         int(steps[-points]),
-        _BROKEN_POINTS if len(finite) >= MIN_POINTS else _SCALER_POINTS,
+        _lost_after(seen, signal, was_sound=len(finite) >= MIN_POINTS),
     )
     told = f"{signal} has been NaN or infinite on the last {points:,} points."
     # While gradients are sound or the reward rises, the fault is in the metric, not the weights.
@@ -65,6 +67,29 @@ def not_finite(seen: Observations, signal: str) -> Symptom | None:
     severity: Severity = "critical" if points >= least and not goes_on else "warning"
     evidence = {"signal": signal, "points": points}
     return Symptom(severity, onset, confidence(points, _BROKEN_POINTS), told, evidence)
+
+
+def _lost_after(seen: Observations, signal: str, *, was_sound: bool) -> float:
+    """A signal that was never finite may be a placeholder. Only the reward can tell, in time."""
+    if was_sound:
+        return _BROKEN_POINTS
+    if signal not in ("grad_norm", "loss"):
+        return math.inf
+    return _BLIND_POINTS if seen.reward and not seen.reward.is_constant else _SCALER_POINTS
+
+
+def final_burst(curve: Curve, subject: str, factor: float, floor: float) -> Symptom | None:
+    """A leap on the last points, too few for a spell. Runs are often stopped right after one."""
+    usual = quantile(curve.values[: max(len(curve) // 2, len(curve) - 2 * MIN_POINTS)], 0.75)
+    calm = np.flatnonzero(curve.values <= max(factor * usual, floor))
+    if usual <= 0 or not len(calm) or (points := len(curve) - 1 - int(calm[-1])) < _SPIKES:
+        return None
+    level = quantile(curve.values[-points:], 0.5)
+    told = f"{subject} leapt from about {usual:.3g} to {level:.3g} on the last {points:,} points."
+    evidence = {"signal": curve.name, "baseline": usual, "level": level, "points": points}
+    return Symptom(
+        "warning", int(curve.steps[-points]), confidence(points, _SPIKES), told, evidence
+    )
 
 
 def spikes(curve: Curve, subject: str, factor: float, floor: float = 0.0) -> Symptom | None:

@@ -84,7 +84,8 @@ def _candidates(names: frozenset[str]) -> dict[str, list[Spelling]]:
 
 def _spelled(keys: Mapping[str, object]) -> Iterator[tuple[str, Spelling, str]]:
     for signal, spellings in SPELLINGS.items():
-        for entry in spellings:
+        is_listed = any(getattr(entry, "name", entry) == signal for entry in spellings)
+        for entry in spellings if is_listed else (*spellings, signal):
             spelling = Spelling(entry) if isinstance(entry, str) else entry
             if "*" in spelling.name:
                 fitting = matching(keys, spelling.name)

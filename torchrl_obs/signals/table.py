@@ -32,7 +32,7 @@ _STABLE_BASELINES = ("policy_gradient_loss",)
 _SCRIPTS = ("training/kl_approx_to_inference", "loss_sft, from loss")
 _LOGGER = ("training/kl_approx", "training/loss_sft")
 
-# For each signal, the names that can stand for it, best first.
+# For each signal, the names that can stand for it, best first. Its own name comes last.
 # fmt: off
 SPELLINGS: dict[str, tuple[str | Spelling, ...]] = {
     "reward_mean": (
@@ -47,6 +47,10 @@ SPELLINGS: dict[str, tuple[str | Spelling, ...]] = {
         "rollout/reward_std", "reward_std", "total_reward/stddev", "env/reward_std",
         "ppo/std_scores", "collector/rewards/std", "batch/reward_std",
     ),
+    "reward_max": (
+        "rollout/reward_max", "critic/score/max", "env_runners/episode_return_max",
+        "episode_reward_max",
+    ),
     "group_reward_std": (
         "rollout/group_reward_std_mean", "group_reward_std_mean", "group_reward_std",
     ),
@@ -60,7 +64,7 @@ SPELLINGS: dict[str, tuple[str | Spelling, ...]] = {
     "kl": (
         "policy/kl_to_ref", "kl_mean", "training/kl_to_ref", "kl_to_ref, from loss",
         Spelling("kl", unless=_TRL_ASYNC), "actor/kl_loss", "actor/reward_kl_penalty", "critic/kl",
-        "kl_loss", "rollout/kl", "kl_penalty", "objective/kl",
+        "kl_loss", "rollout/kl", "kl_penalty", "objective/kl", "kl_per_sequence",
     ),
     "kl_per_sequence": ("objective/kl",),
     **{
@@ -220,6 +224,8 @@ LOOKALIKES = (
 REWARD_COMPONENTS = (
     r"rollout/reward/(.+)_mean",
     r"rewards/([^/]+)(?<!_std)(?:/mean)?",
+    r"reward/([^/]+)",
+    r"(format_reward|reward_format)",
     r"reward_components?[./](.+)",
     r"(?!total_|task_|episode_|scalar_|raw_|filtered_)([a-z]+_reward)_(?:mean|avg)",
 )

@@ -75,8 +75,11 @@ def _was_a_cold_start(seen: Observations, spell: Spell) -> bool:
 
 
 def _unless_solved(seen: Observations, spell: Spell, told: str, **evidence: float) -> Symptom:
-    if seen.progress.solved and not _came_on_a_plateau(seen, spell):
-        return spell.symptom("info", f"{told} The task is solved: try harder prompts.", **evidence)
+    # What held long before the reward had climbed is no sign of a solved task.
+    came_first = spell.from_the_start and seen.progress.improved(by=0.3)
+    if seen.progress.solved and not came_first and not _came_on_a_plateau(seen, spell):
+        told += " If the reward is as high as it can be, the task is solved: try harder prompts."
+        return spell.symptom("info", told, **evidence)
     is_nearly_all = (seen.equal_share(spell.first_step) or 0) >= 0.9
     return by_harm(seen, spell, told, is_lost=False, is_grave=is_nearly_all, **evidence)
 

@@ -9,7 +9,7 @@ from torchrl_obs.doctor.observations import Observations
 from torchrl_obs.doctor.registry import signature
 from torchrl_obs.doctor.spells import above, fall, find_spell, rise
 from torchrl_obs.doctor.statistics import Curve, confidence, quantile
-from torchrl_obs.doctor.verdicts import by_harm, not_finite, spikes
+from torchrl_obs.doctor.verdicts import by_harm, final_burst, not_finite, spikes
 
 # Spread over millions of weights, this is below the epsilon of Adam.
 _NO_GRADIENT = 1e-4
@@ -43,6 +43,7 @@ def grad_pathology(
     return (
         _vanished(seen, norm, shrinkage)
         or _exploded(seen, norm, growth)
+        or final_burst(norm, "The gradient norm", spike, _LARGE_GRADIENT)
         or spikes(norm, "The gradient norm", spike, _LARGE_GRADIENT)
         or _skipped(seen, skipped_share)
     )
@@ -122,8 +123,9 @@ def _exploded(seen: Observations, norm: Curve, growth: float) -> Symptom | None:
     # Steps without a learning signal have tiny norms, so the large ones are the baseline.
     usual = quantile(norm.values[: max(1, norm.index(spell.onset_step))], 0.75)
     is_wild = spell.level >= growth**3 * usual and spell.level >= growth**3
+    is_large = spell.latest >= max(growth**2 * usual, _LARGE_GRADIENT)
     if spell.level < growth * usual or (
-        seen.progress.improved(spell.onset_step, 0.2) and not is_wild
+        seen.progress.improved(spell.onset_step, 0.2) and not is_large
     ):
         return None
     told = f"The gradient norm rose from {usual:.3g} to {spell.level:.3g}."

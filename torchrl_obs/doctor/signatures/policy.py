@@ -7,7 +7,7 @@ from torchrl_obs.doctor.observations import MissingDataError, Observations
 from torchrl_obs.doctor.registry import signature
 from torchrl_obs.doctor.spells import Spell, above, fall, find_spell, rise, traced_back
 from torchrl_obs.doctor.statistics import Curve, median
-from torchrl_obs.doctor.verdicts import by_harm, is_starved, not_finite, spikes
+from torchrl_obs.doctor.verdicts import by_harm, final_burst, is_starved, not_finite, spikes
 
 _NEEDS_ENTROPY = "the entropy per token, with `log_policy(..., entropy=)` or as `entropy`"
 _NEEDS_KL = "the KL to the reference model, with `log_policy(..., ref_log_probs=)`"
@@ -40,7 +40,8 @@ def kl_blowup(
         progress, onset, level = seen.progress, spell.onset_step, max(spell.latest, spell.level)
         is_earned = progress.improved(onset, by=0.05) and not progress.harm(onset)
         if not is_earned or level >= (limit if is_late else runaway):
-            is_lost = level >= runaway * (5 if is_earned else 1) or (
+            # A KL that is summed over the response climbs this far at first in a healthy run.
+            is_lost = level >= runaway * (1 if is_late and not is_earned else 5) or (
                 is_late and level >= 3 * limit and progress.stagnant(onset, by=0.2)
             )
             told = f"The KL to the reference rose from {spell.baseline:.3g} to {level:.3g}."
@@ -49,7 +50,8 @@ def kl_blowup(
     far = above(kl, 3 * limit)
     if far and (far.level >= runaway or seen.progress.stagnant()):
         return by_harm(seen, far, f"The KL to the reference is {far.level:.3g}.")
-    return spikes(kl, "The KL to the reference", growth**2, limit)
+    subject = "The KL to the reference"
+    return final_burst(kl, subject, growth, limit) or spikes(kl, subject, growth**2, limit)
 
 
 @signature(
@@ -97,11 +99,15 @@ def entropy_explosion(
     seen: Observations, *, growth: float = 2.5, floor: float = 0.7, gibberish: float = 5.0
 ) -> Symptom | None:
     """The policy drifts towards random text."""
+    if broken := not_finite(seen, "entropy"):
+        return broken
     entropy = seen.need("entropy")
     # Coming back to where it started is a recovery.
     opening = median(entropy.values[:8])
     # Some responses turn to noise while others stay sound, so a minority of steps is enough.
     spell = rise(entropy, growth, max(floor, 1.5 * opening), share=0.4)
+    # From a high start it cannot grow by that factor, but it can gain as many nats.
+    spell = spell or rise(entropy, 1.5, opening + growth - 1)
     if spell is None:
         spell = above(entropy, gibberish, min_points=30)
         if spell is None or not spell.ongoing or seen.progress.improved():

@@ -115,5 +115,5 @@ def _answers_in_time(seen: Observations, spell: Spell) -> bool:
 
 def _is_hopeless(seen: Observations, spell: Spell) -> bool:
     """Rare successes start many runs off, so a run that has had any gets much longer."""
-    least = 25 if seen.equal_share(spell.first_step) == 1 else 100
+    least = 50 if seen.equal_share(spell.first_step) == 1 else 100
     return spell.points >= least and seen.progress.stagnant() and is_starved(seen, spell)

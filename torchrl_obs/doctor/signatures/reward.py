@@ -5,6 +5,7 @@ from torchrl_obs.doctor.observations import Observations
 from torchrl_obs.doctor.progress import Fall, Reward
 from torchrl_obs.doctor.registry import signature
 from torchrl_obs.doctor.statistics import confidence
+from torchrl_obs.doctor.verdicts import not_finite
 
 _NEEDS_REWARD = "the mean reward of fresh rollouts, as `log_rollouts` does or as `reward_mean`"
 
@@ -25,6 +26,8 @@ def reward_collapse(
     dip: int = 10,
 ) -> Symptom | None:
     """The reward lost much of what it had gained, or fell far below where it started."""
+    if broken := not_finite(seen, "reward_mean"):
+        return broken
     seen.need("reward_mean", "eval_reward")
     for reward in filter(None, [seen.reward, seen.held_out]):
         falls = [fall for fall in reward.falls if fall.depth >= depth and fall.lost >= 1 / 3]
