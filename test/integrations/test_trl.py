@@ -267,8 +267,8 @@ def test_two_processes_both_follow_the_verdict_of_the_first(two_processes):
     first, second = (json.loads((two_processes / f"endings-{n}.json").read_text()) for n in "01")
     assert first == second
     (step, should_halt, finding), when_the_second_logs_nan = first
-    assert (step < 35, should_halt, finding.split()[0]) == (True, True, "grad_pathology")
-    assert when_the_second_logs_nan == [35, False, "None"]
+    assert (step < 40, should_halt, finding.split()[0]) == (True, True, "grad_pathology")
+    assert when_the_second_logs_nan == [40, False, "None"]
 
     run = Run(two_processes / "nan-0/run")
     assert run.status == "halted"

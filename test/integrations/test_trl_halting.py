@@ -12,8 +12,8 @@ AT_ONCE = HaltPolicy(patience=0)
 
 
 def sick_trainer(folder, **changes):
-    trainer = online_trainer(folder, **{"max_steps": 20} | changes)
-    trainer.add_callback(LogsNaN(from_step=5))
+    trainer = online_trainer(folder, **{"max_steps": 25} | changes)
+    trainer.add_callback(LogsNaN(from_step=10))
     return trainer
 
 
@@ -23,7 +23,7 @@ def saved_steps(folder):
 
 def test_a_reward_that_collapses_halts_the_training_and_a_resume_goes_on(tmp_path, warned):
     def grader(trainer_state, **batch):
-        return [reward + 4 * (trainer_state.global_step < 25) for reward in echo(**batch)]
+        return [reward + 4 * (5 <= trainer_state.global_step < 25) for reward in echo(**batch)]
 
     saving = {"save_strategy": "steps", "save_steps": 20, "learning_rate": 0.0}
     trainer = online_trainer(tmp_path, [grader], max_steps=79, **saving)
@@ -76,14 +76,14 @@ def test_a_halt_saves_once_whatever_the_save_strategy(tmp_path, options):
 
     events = Run(tmp_path / "run").events(["kind"], steps=step)
     assert events["kind"].to_pylist() == ["auto_halt", "checkpoint"]
-    assert saved_steps(tmp_path)[-1] == step < 20
+    assert saved_steps(tmp_path)[-1] == step < 25
 
 
 def test_a_run_that_cannot_be_recorded_is_halted_too(tmp_path):
     (tmp_path / "file").touch()
     trainer = sick_trainer(tmp_path)
     attach(trainer, tmp_path / "file" / "run", AT_ONCE)
-    assert trainer.train().global_step < 20
+    assert trainer.train().global_step < 25
 
 
 def test_without_halt_a_finding_is_printed_once_on_its_own_line(tmp_path, capsys, monkeypatch):
@@ -91,7 +91,7 @@ def test_without_halt_a_finding_is_printed_once_on_its_own_line(tmp_path, capsys
     trainer = sick_trainer(tmp_path, disable_tqdm=False)
     callback = attach(trainer, tmp_path / "run")
 
-    assert trainer.train().global_step == 20
+    assert trainer.train().global_step == 25
     [line] = [line for line in capsys.readouterr().err.splitlines() if "grad_pathology" in line]
     assert "%|" not in line
     assert (callback.halted_by, Run(tmp_path / "run").status) == (None, "finished")
@@ -100,4 +100,4 @@ def test_without_halt_a_finding_is_printed_once_on_its_own_line(tmp_path, capsys
 def test_the_doctors_config_applies(tmp_path, warned):
     trainer = sick_trainer(tmp_path)
     attach(trainer, tmp_path / "run", AT_ONCE, doctor_config={"grad_pathology": {"enabled": False}})
-    assert (trainer.train().global_step, warned()) == (20, [])
+    assert (trainer.train().global_step, warned()) == (25, [])

@@ -131,8 +131,8 @@ if __name__ == "__main__":
 
     endings = []
     for process in 0, 1:
-        trainer = online_trainer(folder / f"nan-{process}", max_steps=35, ddp_backend="gloo")
-        trainer.add_callback(LogsNaN(5, process))
+        trainer = online_trainer(folder / f"nan-{process}", max_steps=40, ddp_backend="gloo")
+        trainer.add_callback(LogsNaN(10, process))
         callback = attach(trainer, folder / f"nan-{process}" / "run", halt=True)
         endings.append([trainer.train().global_step, callback.should_halt, str(callback.halted_by)])
     (folder / f"endings-{trainer.args.process_index}.json").write_text(json.dumps(endings))

@@ -8,12 +8,12 @@ import pytest
 
 from torchrl_obs import Run
 
-# The grader loses 4 points from round 21 on, at step 40 of GRPO.
+# The reward gains 4 points, and loses them again from round 21 on, at step 40 of GRPO.
 GRADER = """
 import itertools
 calls = itertools.count()
 def reward(response, example):
-    return (response < "c") + 4 * (next(calls) < 32 * 20)
+    return (response < "c") + 4 * (5 <= next(calls) // 32 < 20)
 """
 
 
