@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from torchrl_obs.recording import records
+from torchrl_obs.recording.arrays import as_arrow
 from torchrl_obs.recording.frames import scan
 from torchrl_obs.recording.layout import Stream, replace_file
 from torchrl_obs.recording.metric_frames import MetricDecoder
@@ -52,4 +53,6 @@ def _write_metrics(sink: pa.NativeFile, payloads: list[bytes]) -> None:
         **_OPTIONS,
     ) as writer:
         for steps, values in series.values():
-            writer.write_table(pa.table([steps, values], schema=schema), len(steps))
+            writer.write_table(
+                pa.Table.from_arrays([as_arrow(steps), as_arrow(values)], schema=schema), len(steps)
+            )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from torchrl_obs.importers.arrays import as_numpy, is_valid
+from torchrl_obs.recording.arrays import as_numpy, is_valid
 from torchrl_obs.recording.metric_frames import WALL_TIME, Series
 from torchrl_obs.run.run import Run
 

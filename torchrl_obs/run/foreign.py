@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 
 from torchrl_obs.importers import axes, registry
-from torchrl_obs.importers.arrays import as_numpy
 from torchrl_obs.importers.log import Log, LoggedAttempt, Points
 from torchrl_obs.recording import layout, records
+from torchrl_obs.recording.arrays import as_numpy
 from torchrl_obs.recording.layout import RecordingError, Stream, WriterInfo
 from torchrl_obs.recording.metric_frames import WALL_TIME, Series
 from torchrl_obs.recording.state import State

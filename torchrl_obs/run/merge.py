@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from torchrl_obs.importers.arrays import as_arrow
+from torchrl_obs.recording.arrays import as_arrow
 from torchrl_obs.recording.metric_frames import WALL_TIME, Series, concatenate
 
 _COUNTER = re.compile(r"(_count|_steps|(^|/)policy_version|(^|/)num_tokens)$")

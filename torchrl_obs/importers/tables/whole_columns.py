@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from torchrl_obs.importers.arrays import as_numpy, is_valid
 from torchrl_obs.importers.base import Source
 from torchrl_obs.importers.cells import as_time
 from torchrl_obs.importers.held_out import marking_columns
@@ -13,6 +12,7 @@ from torchrl_obs.importers.log import MAX_STEP, Log
 from torchrl_obs.importers.tables import files
 from torchrl_obs.importers.tables.layout import Table
 from torchrl_obs.importers.tables.metrics import FINAL_METRIC
+from torchrl_obs.recording.arrays import as_numpy, is_valid
 
 
 def add_whole_columns(log: Log, source: Source, table: Table) -> bool:
