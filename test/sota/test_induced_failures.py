@@ -24,6 +24,11 @@ def test_a_failure_in_mid_run_is_named_dated_and_halted(name, benchmark):
     assert failure.good_steps < halt_step <= failure.good_steps + 60
 
 
+def test_a_collapse_that_leaves_a_trace_of_entropy_is_halted(benchmark):
+    outcome = benchmark.induce(benchmark.FAILURES["huge-lr"], Path("run"), "train.rounds=30")
+    assert outcome.halted_by == "entropy_collapse"
+
+
 def test_a_temperature_that_the_loss_ignores_is_named(benchmark):
     failure = benchmark.FAILURES["ignored-temperature"]
     findings, *_ = benchmark.induce(failure, Path("run"), "train.rounds=20")

@@ -81,10 +81,11 @@ def entropy_collapse(
     told = f"The entropy is only {level:.2g}."
     if spell.baseline is not None:
         told = f"The entropy fell from {spell.baseline:.3g} to {level:.2g}."
-    is_lost = is_dead and is_starved(seen, spell)
+    is_grave = is_dead or level < (spell.baseline or 0) / 10
+    # A few tokens that the reward ignores may keep some entropy, which explores nothing.
+    is_lost = is_grave and is_starved(seen, spell)
     if _is_sudden(spell, 2 * shrinkage**2) and spell.points >= 20 and not seen.progress.solved:
         is_lost = is_lost or seen.progress.stagnant(spell.onset_step)
-    is_grave = is_dead or level < (spell.baseline or 0) / 10
     return by_harm(seen, spell, told, is_lost=is_lost, is_grave=is_grave, level=level)
 
 
