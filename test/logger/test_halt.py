@@ -32,7 +32,9 @@ def test_a_lost_run_is_halted(tmp_path, warned):
 
 def test_halting_needs_no_output_and_follows_the_policy():
     quick, patient = (PostTrainingLogger(halt=HaltPolicy(patience=n)) for n in (0, 100))
-    assert train(patient, range(100, 301)) - train(quick, range(100, 301)) == 100
+    configured = PostTrainingLogger(halt=True, doctor_config={"halt": {"patience": 50}})
+    first, *others = (train(obs, range(100, 301)) for obs in (quick, configured, patient))
+    assert others == [first + 50, first + 100]
 
 
 def test_what_passes_does_not_halt(warned):

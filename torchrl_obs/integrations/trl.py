@@ -10,7 +10,7 @@ from torchrl_obs.config import plain_config
 from torchrl_obs.doctor.config import ConfigSource, load_config
 from torchrl_obs.doctor.findings import Finding
 from torchrl_obs.doctor.halt import HaltPolicy
-from torchrl_obs.doctor.supervisor import HALT_EVENT
+from torchrl_obs.doctor.supervisor import HALT_EVENT, halt_policy
 from torchrl_obs.extras import require_extra
 from torchrl_obs.integrations.trl_rollouts import RolloutTap
 from torchrl_obs.recording.endings import ending_of
@@ -47,9 +47,8 @@ def attach(
     """
     if not isinstance(trainer, Trainer):
         raise TypeError(f"trainer must be a TRL trainer, got {type(trainer).__name__}.")
-    if not isinstance(halt, bool | HaltPolicy):
-        raise TypeError(f"halt must be True, False or a HaltPolicy, got {halt!r}.")
     config = load_config(doctor_config)
+    halt = halt_policy(halt, config) or False
     folder = os.path.abspath(os.path.expanduser(run_dir))
     count = functools.partial(whole_number, minimum=0)
     max_texts_per_step = optional(count, "max_texts_per_step", max_texts_per_step)
