@@ -5,11 +5,9 @@ Run it alone on the machine: ``python benchmarks/distributed.py``.
 
 import os
 import socket
-import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -17,7 +15,7 @@ from typing import Any
 import baseline
 import ray
 import torch
-from logger import VERSION, print_race, rollouts, tensorboard
+from logger import VERSION, median_call_ms, print_race, print_row, rollouts, tensorboard
 from torch import distributed
 from torchrl.data import LazyStackStorage, RayReplayBuffer, ReplayBuffer
 from torchrl.objectives.llm import GRPOLossOutput
@@ -55,21 +53,6 @@ def remote_buffers(cleanup: ExitStack) -> None:
         (lambda: baseline.recipe_step(backend, plain, batch, loss, VERSION, 1), ours),
     )
     print_race("Write of 64 rows over Ray, tracked against plain", writes)
-
-
-def median_call_ms(call: Callable[[], Any], pause: Callable[[], Any]) -> float:
-    """Of calls that are spaced out, as in a loop, so that nothing piles up in a queue."""
-    seconds = []
-    for _ in range(300):
-        pause()
-        start = time.perf_counter()
-        call()
-        seconds.append(time.perf_counter() - start)
-    return 1e3 * statistics.median(seconds)
-
-
-def print_row(name: str, plain: float, ours: float) -> None:
-    print(f"| {name} | {plain:.2f} ms | {ours:.2f} ms | {plain / ours:.1f}x |", flush=True)
 
 
 def from_an_actor(cleanup: ExitStack) -> None:

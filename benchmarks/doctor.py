@@ -96,7 +96,7 @@ def live_costs(run_dir: Path) -> tuple[float, float]:
         spent = (time.process_time() - before) / len(rows)
     assert not checker.should_halt
 
-    follower = Follower(str(run_dir), Config(), {})
+    follower = Follower(str(run_dir), Config(), {}, print)
     looks = []
     with Recorder(run_dir, start_step=len(metrics)) as resumed:
         for step, row in enumerate(rows, len(metrics) + 1):

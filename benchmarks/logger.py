@@ -177,10 +177,25 @@ def seconds_per_call(call: Callable[[], Any]) -> float:
     return elapsed / calls
 
 
+def median_call_ms(call: Callable[[], Any], pause: Callable[[], Any]) -> float:
+    """Of calls that are spaced out, as in a loop, so that nothing piles up in a queue."""
+    seconds = []
+    for _ in range(300):
+        pause()
+        start = time.perf_counter()
+        call()
+        seconds.append(time.perf_counter() - start)
+    return 1e3 * statistics.median(seconds)
+
+
+def print_row(name: str, plain: float, ours: float) -> None:
+    print(f"| {name} | {plain:.2f} ms | {ours:.2f} ms | {plain / ours:.1f}x |", flush=True)
+
+
 def print_race(name: str, contenders: Contenders) -> None:
     turns = [[seconds_per_call(call) for call in contenders] for _ in range(REPEATS)]
     plain, ours = (1e3 * statistics.median(side) for side in zip(*turns, strict=True))
-    print(f"| {name} | {plain:.2f} ms | {ours:.2f} ms | {plain / ours:.1f}x |", flush=True)
+    print_row(name, plain, ours)
 
 
 def main() -> None:
@@ -196,6 +211,9 @@ def main() -> None:
                 with torch.device(arguments.device):
                     contenders = prepare()
                 print_race(name, contenders)
+        if arguments.only in (name := "40 scalars to TensorBoard, time in the call"):
+            pause = functools.partial(time.sleep, 0.005)
+            print_row(name, *(median_call_ms(call, pause) for call in scalars(cleanup)))
 
 
 if __name__ == "__main__":

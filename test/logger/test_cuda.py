@@ -161,6 +161,13 @@ def test_a_loss_with_its_norm_and_weight(device, form):
     assert_one_wait(device, call, loss, torch.tensor(2.0), mask, torch.tensor(5))
 
 
+def test_a_gradient_norm_replaces_the_losss_field_of_that_name(device):
+    loss = {"grad_norm": torch.tensor(1.0).to("cuda"), "other": torch.ones(2).to("cuda")}
+    for norm in (2.0, torch.tensor(2.0), torch.tensor(2.0).to("cuda")):
+        metrics = PostTrainingLogger().log_training_step(loss, 1, grad_norm=norm)
+        assert metrics["training/grad_norm"] == 2
+
+
 def test_metrics_of_any_type(device):
     metrics = {"flag": torch.tensor(True), "half": VALUES[0, :, 1], "wide": VALUES[1].double()}
     assert_one_wait(device, PostTrainingLogger.log_metrics, metrics)

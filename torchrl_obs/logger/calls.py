@@ -113,7 +113,8 @@ class LoggingCalls(ABC):
         with self._guard("training/*", "Pass the output of a loss, or a tensor."):
             fields.add_loss(loss, mask)
             failed = False
-        extras, counters = Fields(self._guard), {"training/gradient_steps": int(step)}
+        norm, extras = Fields(self._guard), Fields(self._guard)
+        counters = {"training/gradient_steps": int(step)}
         if weight is not None:
             extras.add({"weight": weight})
         is_between_updates = False
@@ -123,14 +124,17 @@ class LoggingCalls(ABC):
             )
             counters["training/optim_steps"] = step // accumulation
             if not (is_between_updates := step % accumulation > 0):
-                fields.add({GRAD_NORM: grad_norm})
+                norm.add({GRAD_NORM: grad_norm})
             with self._guard(GRAD_NORM):
                 self._grad_norms.check(step, accumulation, has_norm=grad_norm is not None)
 
         report = TrainingReport(numbers=fields.read(), counters=counters, failed=failed)
-        if is_between_updates:  # The loss may have a field of that name.
+        if is_between_updates or grad_norm is not None:  # The loss may have a field of that name.
             report.numbers.values.pop(GRAD_NORM, None)
             report.numbers.pieces.pop(GRAD_NORM, None)
+            given_norm = norm.read()
+            report.numbers.values |= given_norm.values
+            report.numbers.pieces |= given_norm.pieces
         if weight is not None:
             with self._guard("with the weight given, so 1 is used", "Pass a number."):
                 share = real_number("weight", extras.read().values.get("weight"))

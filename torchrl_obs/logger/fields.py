@@ -17,6 +17,7 @@ from torchrl_obs.guard import Guard, MetricError
 from torchrl_obs.logger.batch.column import end_to_end, per_token, require_alike
 from torchrl_obs.logger.dtensor import Piece, empty_piece, is_dtensor
 from torchrl_obs.logger.tensors import (
+    HostCopy,
     HostFloats,
     Metrics,
     as_tensor,
@@ -46,6 +47,7 @@ class Fields:
         self._guard = guard
         self._numbers = Numbers()
         self._reduced: list[HostFloats] = []
+        self._stacked: list[tuple[list[str], HostCopy]] = []
 
     def add_loss(self, loss: Any, mask: Any) -> None:
         """``training/<field>`` for each numeric field, or ``training/loss`` for a bare value."""
@@ -71,10 +73,15 @@ class Fields:
             self._numbers.values |= source
             return bool(source)
         values, reduced = {}, {}
+        scalars: dict[object, dict[str, torch.Tensor]] = {}
         has_arrays = False
         for name, value in _leaves(source, prefix, parents=()):
             if type(value) in (float, int):
                 values[name] = value
+                continue
+            if _is_gpu_scalar(value):
+                has_arrays = True
+                scalars.setdefault((value.device, value.dtype), {})[name] = value
                 continue
             with self._guard(name, _CURE):
                 if isinstance(value, numbers.Real | np.bool_):
@@ -95,12 +102,18 @@ class Fields:
                     kind = type(value).__name__
                     raise MetricError(f"It is a {kind}. {_CURE} Text goes to log_text.")
         self._numbers.values |= values
+        for alike in scalars.values():  # One kernel for all, as a loss has little else.
+            with self._guard(", ".join(alike), _CURE, site=f"{prefix}* scalars"), torch.no_grad():
+                self._stacked.append((list(alike), HostCopy([torch.stack([*alike.values()])])))
         if reduced:
             self._reduced.append(HostFloats(reduced))
         return has_arrays or bool(values)
 
     def read(self) -> Numbers:
         numbers = self._numbers
+        for names, stacked in self._stacked:
+            with self._guard("the numbers on a device", _CURE):
+                numbers.values.update(zip(names, stacked.read()[0].double().tolist(), strict=True))
         for reduced in self._reduced:
             with self._guard("the numbers on a device", _CURE):
                 for name, result in reduced.read().items():
@@ -126,6 +139,15 @@ def _is_plain(source: Any) -> bool:
         and set(map(type, source.values())) <= {float, int}
         and set(map(type, source)) <= {str}
         and "".join(source).isprintable()
+    )
+
+
+def _is_gpu_scalar(value: Any) -> bool:
+    return (
+        type(value) is torch.Tensor
+        and value.is_cuda
+        and not value.ndim
+        and not value.dtype.is_complex
     )
 
 
