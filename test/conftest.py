@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from browsing import browser, page  # noqa: F401
 from hypothesis import settings
 from tensorboard.summary.writer import event_file_writer
 

@@ -1,0 +1,1 @@
+"""Figures, the dashboard and the single-file pages."""

@@ -1,0 +1,92 @@
+"""How numbers and times are written on a page. Each function is a filter in templates."""
+
+import math
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import urlsplit
+
+MISSING = "\N{EN DASH}"
+
+
+def number(value: float | None) -> str:
+    """
+    >>> [number(value) for value in (0.123456, 12345.6, 3e-6, 7, float("nan"))]
+    ['0.1235', '12,346', '3e-06', '7', 'NaN']
+    """
+    if value is None:
+        return MISSING
+    if not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "∞" if value > 0 else "-∞"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def percent(share: float | None) -> str:
+    if share is None or not math.isfinite(share):
+        return number(share)
+    return f"{share:.0%}" if share == 0 or abs(share) >= 0.095 else f"{share:.1%}"
+
+
+def duration(seconds: float | None) -> str:
+    """
+    >>> [duration(seconds) for seconds in (0.00042, 0.25, 12.34, 200, 7300, 200_000)]
+    ['420 µs', '250 ms', '12.3 s', '3 min 20 s', '2 h 2 min', '2 d 8 h']
+    """
+    if seconds is None or not math.isfinite(seconds):
+        return number(seconds)
+    for scale, unit, limit in ((1e6, "µs", 999.5), (1e3, "ms", 999.5), (1, "s", 59.95)):
+        if abs(seconds) * scale < limit:
+            return f"{seconds * scale:.3g} {unit}" if seconds else "0 s"
+    for size, small, per_large, large, limit in (
+        (1, "s", 60, "min", 60),
+        (60, "min", 60, "h", 24),
+        (3600, "h", 24, "d", math.inf),
+    ):
+        whole, rest = divmod(round(seconds / size), per_large)
+        if whole < limit:
+            return f"{whole} {large}" + (f" {rest} {small}" if rest else "")
+    raise AssertionError
+
+
+def size(count: float | None) -> str:
+    """
+    >>> size(512), size(3 << 29)
+    ('512 B', '1.5 GiB')
+    """
+    if count is None or not math.isfinite(count):
+        return number(count)
+    power = min(4, int(math.log(max(1, abs(count)), 1024)))
+    return f"{count / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
+def moment(unix_time: float | None) -> str:
+    """In UTC, since the server and the browser may be in different zones."""
+    if not unix_time or not 0 < unix_time < 1e11:
+        return MISSING
+    return datetime.fromtimestamp(unix_time, UTC).strftime("%Y-%m-%d %H:%M UTC")
+
+
+def ago(unix_time: float | None) -> str:
+    if not unix_time or not math.isfinite(unix_time):
+        return MISSING
+    seconds = time.time() - unix_time
+    return "just now" if seconds < 60 else " ".join(duration(seconds).split()[:2]) + " ago"
+
+
+def web_link(address: str | None) -> str | None:
+    """``address``, if it is http or https.
+
+    >>> web_link("javascript:alert(1)"), web_link("https://jobs.example/7")
+    (None, 'https://jobs.example/7')
+    """
+    try:
+        return address if address and urlsplit(address).scheme in ("http", "https") else None
+    except ValueError:
+        return None
+
+
+FILTERS: dict[str, Callable[[Any], Any]] = {
+    function.__name__: function
+    for function in (number, percent, duration, size, moment, ago, web_link)
+}
