@@ -1,0 +1,7 @@
+"""The error of a bad option or input."""
+
+from torchrl_obs.recording.layout import RecordingError
+
+
+class MontageError(RecordingError):
+    """A video or a film cannot be made. The message names the cause."""
