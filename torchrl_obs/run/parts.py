@@ -32,6 +32,9 @@ def schema_of(stream: Stream, columns: Sequence[str] | None = None) -> pa.Schema
 class Part:
     """Each read gives the same rows, so that one can find rows and the next fetch them.
 
+    Two parts from one ``Run`` are equal only if they give the same rows. A journal that has grown
+    or was sealed, and a part that a new attempt reaches into, are new parts.
+
     Attributes:
         asked: The steps that were asked for. Records with no step belong only to ``EVERY_STEP``.
         hidden_from: The step from which a later attempt replaces this one.

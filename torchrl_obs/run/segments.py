@@ -22,6 +22,8 @@ from torchrl_obs.recording.sealed_file import PARQUET_MARK, DamageError, SealedF
 
 # A rollout is of use without these.
 _DISPENSABLE = {*records.TEXT_COLUMNS, "metadata"}
+# A journal that is followed gains a chunk at each look, and each chunk slows every read.
+_MOST_CHUNKS = 32
 
 
 class StepRange(NamedTuple):
@@ -172,16 +174,17 @@ class RecordSegment(Segment):
         super().__init__(path, report)
         self._stream = stream
         self._table = records.SCHEMAS[stream].empty_table()
+        self._readers: list[Callable[[Sequence[str]], pa.Table | None]] = []
 
     def parts(self, steps: StepRange) -> list[Callable[[Sequence[str]], pa.Table | None]]:
-        """For each part that may hold some of ``steps``, a function that reads columns of it."""
+        """For each part that may hold some of ``steps``, a function that reads columns of it.
+
+        A part's function stays equal for as long as its rows do.
+        """
         if not self._sealed:
             return [self._table.select]
-        return [
-            partial(self._read, self._sealed, index)
-            for index, covered in enumerate(self._ranges)
-            if steps.overlaps(covered)
-        ]
+        readers = zip(self._readers, self._ranges, strict=True)
+        return [read for read, covered in readers if steps.overlaps(covered)]
 
     def _read(self, sealed: SealedFile, row_group: int, columns: Sequence[str]) -> pa.Table | None:
         with self._reporting_damage("The records"), sealed.open() as file:
@@ -201,10 +204,13 @@ class RecordSegment(Segment):
 
     def _add(self, payloads: list[bytes]) -> None:
         self._table = pa.concat_tables([self._table, records.decode(self._stream, payloads)])
+        if self._table["step"].num_chunks > _MOST_CHUNKS:
+            self._table = self._table.combine_chunks()
 
     def _open_sealed(self, sealed: SealedFile) -> None:
         self._table = self._table.schema.empty_table()
         super()._open_sealed(sealed)
+        self._readers = [partial(self._read, sealed, index) for index in range(len(self._ranges))]
 
 
 def logged_steps(path: Path) -> list[int]:
