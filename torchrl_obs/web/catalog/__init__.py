@@ -7,8 +7,10 @@ from typing import Any, TypeVar
 
 from torchrl_obs.doctor.diagnosis import examine
 from torchrl_obs.doctor.findings import Report
+from torchrl_obs.run.listing import describe_status
 from torchrl_obs.run.run import Run
 from torchrl_obs.run.summary import run_name
+from torchrl_obs.web.catalog.progress import Progress, progress_of, recent_pace
 from torchrl_obs.web.errors import PageError
 
 _T = TypeVar("_T")
@@ -19,6 +21,7 @@ class OpenRun:
 
     def __init__(self, name: str, run: Run) -> None:
         self.name, self.run = name, run
+        self.report_error: str | None = None
         self._lock = threading.RLock()
         self._cached: dict[Hashable, tuple[str, Any]] = {}
         self._kept: dict[Hashable, Any] = {}
@@ -43,6 +46,9 @@ class OpenRun:
                 self._kept[key] = make()
             result: _T = self._kept[key]
             return result
+
+    def progress(self) -> Progress:
+        return progress_of(describe_status(self.run.attempts()), recent_pace(self.run))
 
     def report(self) -> Report | None:
         """The doctor's latest report. ``None`` while the first is being made."""
