@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from torchrl_obs.run.parts import Part
 
 
-class _Phase(NamedTuple):
+class Phase(NamedTuple):
     name: str
     parent: str | None
     depth: int
@@ -32,14 +32,14 @@ def phase_times(parts: Iterable[Part]) -> list[dict[str, Any]]:
 
 
 def _times(parts: list[Part]) -> list[dict[str, Any]]:
-    calls: Counter[_Phase] = Counter()
+    calls: Counter[Phase] = Counter()
     without_start = set()
-    by_process: dict[_Phase, dict[Any, dict[Any, float]]] = {}
+    by_process: dict[Phase, dict[Any, dict[Any, float]]] = {}
     for part in parts:
-        groups = part.read([*_Phase._fields, "start", "duration_s"]).group_by(_Phase._fields, False)
+        groups = part.read([*Phase._fields, "start", "duration_s"]).group_by(Phase._fields, False)
         sums = groups.aggregate([("duration_s", "sum"), ("start", "count"), ([], "count_all")])
         for row in sums.to_pylist():
-            phase = _Phase(row["name"], row["parent"], row["depth"])
+            phase = Phase(row["name"], row["parent"], row["depth"])
             calls[phase] += row["count_all"]
             if not row["start_count"]:
                 without_start.add(phase)
@@ -51,7 +51,7 @@ def _times(parts: list[Part]) -> list[dict[str, Any]]:
         phase: sum(max(writers.values()) for writers in attempts.values())
         for phase, attempts in by_process.items()
     }
-    ordered, outermost = _as_tree(sorted(totals, key=totals.__getitem__, reverse=True))
+    ordered, outermost = as_tree(sorted(totals, key=totals.__getitem__, reverse=True))
     whole = sum(totals[phase] for phase in outermost)
     return [
         {
@@ -66,10 +66,10 @@ def _times(parts: list[Part]) -> list[dict[str, Any]]:
     ]
 
 
-def _as_tree(phases: list[_Phase]) -> tuple[list[_Phase], list[_Phase]]:
+def as_tree(phases: list[Phase]) -> tuple[list[Phase], list[Phase]]:
     """Depth first, and the roots. A phase whose parent has not ended is a root too."""
     ended = {(phase.name, phase.depth) for phase in phases}
-    children: dict[tuple[str | None, int], list[_Phase]] = {}
+    children: dict[tuple[str | None, int], list[Phase]] = {}
     for phase in phases:
         children.setdefault((phase.parent, phase.depth - 1), []).append(phase)
     roots = [phase for phase in phases if (phase.parent, phase.depth - 1) not in ended]
