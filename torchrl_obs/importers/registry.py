@@ -59,7 +59,8 @@ def read(importer: Importer, source: Source) -> "Log":
     with _naming(importer, source):
         log = importer.read(source)
     if len(owned_entries(importer, source)) < len(source.entries):
-        others = (found.path for found in search(source.path) if found.path != source.path)
+        inside = search(source.path, links_out=[])
+        others = (found.path for found in inside if found.path != source.path)
         if other := next(others, None):
             log.report(f"The folder holds other logs too, such as {other}. Open them by name.")
     if not any(a.last_step is not None or a.events or a.phases or a.error for a in log.attempts):

@@ -18,9 +18,14 @@ class Found(NamedTuple):
     importer: Importer | None = None
 
 
-def search(root: Path) -> Iterator[Found]:
-    """At any depth. Of what belongs to a run's folder, only recordings are found apart."""
-    recordings, files = _walk(root)
+def search(root: Path, links_out: list[Path] | None = None) -> Iterator[Found]:
+    """At any depth. Of what belongs to a run's folder, only recordings are found apart.
+
+    Args:
+        links_out: If given, links that lead out of ``root`` are not followed. Those that are in no
+            run are added to it.
+    """
+    recordings, files, barred = _walk(root, is_confined=links_out is not None)
     yield from map(Found, sorted(recordings))
     taken = set(recordings)
     # Folders with no file below them are never looked at, so recordings alone need no importer.
@@ -37,8 +42,17 @@ def search(root: Path) -> Iterator[Found]:
             yield Found(folder, importer)
             taken.update(folder / name for name in owned_entries(importer, source))
         for path in sorted(files.get(folder, ())):
-            if path not in taken and (importer := _importer_of(Source(path, named=False))):
+            if path in taken:
+                continue
+            if links_out is not None and path in barred:
+                links_out.append(path)
+            elif importer := _importer_of(Source(path, named=False)):
                 yield Found(path, importer)
+
+
+def leads_out(path: str | Path, root: Path) -> bool:
+    """Whether ``path`` is outside ``root``, once the links in both are followed."""
+    return not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root))
 
 
 def owned_entries(importer: Importer, folder: Source) -> list[str]:
@@ -59,12 +73,12 @@ def _up_to(root: Path, folder: Path) -> list[Path]:
     return [folder, *folder.parents[: len(folder.parts) - len(root.parts)]]
 
 
-def _walk(root: Path) -> tuple[list[Path], dict[Path, list[Path]]]:
-    """Each folder that may hold a recording, and the files of each folder.
+def _walk(root: Path, is_confined: bool) -> tuple[list[Path], dict[Path, list[Path]], set[Path]]:
+    """Each folder that may hold a recording, the files of each folder, and the links not followed.
 
-    Links are followed last, so real names win.
+    Those count as files. Other links are followed last, so real names win.
     """
-    recordings, seen = [], set()
+    recordings, seen, barred = [], set(), set()
     files: dict[Path, list[Path]] = {}
     pending = deque([root])
     while pending:
@@ -83,13 +97,16 @@ def _walk(root: Path) -> tuple[list[Path], dict[Path, list[Path]]]:
         for child in children:
             if child.name == FOLDER and _may_be_recording(child):
                 recordings.append(path)
+            elif is_confined and child.is_symlink() and leads_out(child.path, root):
+                files.setdefault(path, []).append(path / child.name)
+                barred.add(path / child.name)
             elif os.path.isfile(child) if child.is_symlink() else child.is_file():
                 files.setdefault(path, []).append(path / child.name)
             elif child.is_symlink():
                 pending.appendleft(path / child.name)
             elif child.is_dir():
                 pending.append(path / child.name)
-    return recordings, files
+    return recordings, files, barred
 
 
 def _may_be_recording(folder: os.DirEntry[str]) -> bool:

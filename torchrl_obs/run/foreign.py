@@ -29,7 +29,7 @@ from torchrl_obs.signals import candidates
 # A log that grows is read again whole, but for no more than this share of the time.
 _READING_SHARE = 0.1
 _QUICK_READ_S = 0.1
-_WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".pkl", ".distcp", "tokenizer.json")
+WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".pkl", ".distcp", "tokenizer.json")
 
 
 class MetricsInMemory:
@@ -82,20 +82,22 @@ class ForeignLog:
         started = time.process_time()
         if time.monotonic() >= self._next_look:
             if (stamp := size_and_time(self._location.path)) != self._stamp:
-                self._read(modified=stamp[1])
+                self._read(stamp)
                 self._stamp = stamp
             if (spent := time.process_time() - started) > _QUICK_READ_S:
                 self._next_look = time.monotonic() + spent / _READING_SHARE
         problems += self._problems
         return self._attempts
 
-    def _read(self, modified: float) -> None:
+    def _read(self, stamp: tuple[int, float]) -> None:
         assert self._location.importer
         log = registry.read(self._location.importer, self._location.source)
         writers = [
-            _writer(number, log, attempt, self._location, modified)
+            _writer(number, log, attempt, self._location, modified=stamp[1])
             for number, attempt in enumerate(log.attempts, 1)
         ]
+        for writer in writers:
+            writer.state.revision = hash(stamp)  # Tells one reading of the log from the next.
         self._attempts = [Attempt(writer.info.attempt, [writer]) for writer in writers]
         metrics = (writer.segments["metrics"].points for writer in writers)
         self.shares_an_axis = all(axes.share_an_axis(points, log.report) for points in metrics)
@@ -108,7 +110,7 @@ def size_and_time(path: Path) -> tuple[int, float]:
         raise RecordingError(f"{path} was deleted or moved while it was read.")
     below = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
     size, modified = 0, 0.0
-    for file in (f for f in below if not f.endswith(_WEIGHTS)) if path.is_dir() else [path]:
+    for file in (f for f in below if not f.endswith(WEIGHTS)) if path.is_dir() else [path]:
         with suppress(OSError):
             status = os.stat(file)
             size, modified = size + status.st_size, max(modified, status.st_mtime)

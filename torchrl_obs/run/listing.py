@@ -58,22 +58,31 @@ def describe_status(attempts: list[Attempt]) -> dict[str, Any]:
     }
 
 
+def describe_unreadable(cause: str) -> dict[str, Any]:
+    return describe_status([]) | {"status": "unreadable", "error": cause}
+
+
+def describe_unread(modified: float) -> dict[str, Any]:
+    """A log of which only the time of its last change is known."""
+    return describe_status([]) | {"status": "unknown", "updated": modified}
+
+
 def _summaries(source: Location) -> Iterator[tuple[Location, dict[str, Any]]]:
     try:
         if source.importer is None:
             if is_run(source.path):
-                yield source, describe_status(_readable_attempts(source.path))
+                yield source, describe_status(readable_attempts(source.path))
         else:
             yield from _of_log(source)
     except (OSError, RecordingError, ImportError) as error:
-        yield source, describe_status([]) | {"status": "unreadable", "error": str(error)}
+        yield source, describe_unreadable(str(error))
 
 
 def _of_log(source: Location) -> Iterator[tuple[Location, dict[str, Any]]]:
     from torchrl_obs.run.foreign import ForeignLog, size_and_time
 
     size, modified = size_and_time(source.path)
-    unread = describe_status([]) | {"status": "unknown", "updated": modified}
+    unread = describe_unread(modified)
     names = run_names(source) if size <= MAX_LISTED_BYTES else []
     for location in [source._replace(run=name) for name in names] or [source]:
         is_small = size * max(1, len(names)) <= MAX_LISTED_BYTES
@@ -81,7 +90,8 @@ def _of_log(source: Location) -> Iterator[tuple[Location, dict[str, Any]]]:
         yield location if len(names) > 1 else source, summary
 
 
-def _readable_attempts(path: Path) -> list[Attempt]:
+def readable_attempts(path: Path) -> list[Attempt]:
+    """Those of a recording. It is an error if it has writers, and none can be read."""
     problems: list[str] = []
     attempts = load_attempts(path, problems)
     if problems and not attempts:

@@ -13,8 +13,8 @@ from torchrl_obs.recording.layout import RecordingError
 from torchrl_obs.run.attempts import is_run
 
 BEFORE_NAME = "::"
+ATTEMPT = re.compile(r"(.+)@([0-9]{1,18})", re.DOTALL)
 
-_ATTEMPT = re.compile(r"(.+)@([0-9]{1,18})", re.DOTALL)
 _CHOICES_SHOWN = 5
 _PACKED = (".gz", ".bz2", ".xz", ".zst", ".zip", ".tar", ".tgz", ".xlsx", ".xls", ".ods")
 
@@ -42,6 +42,10 @@ class Location(NamedTuple):
         name = "" if self.run is None else BEFORE_NAME + self.run
         return f"{self.path}{name}{'' if self.attempt is None else f'@{self.attempt}'}"
 
+    def __fspath__(self) -> str:
+        """So that it can be given wherever what a user types can."""
+        return str(self)
+
 
 def locate(argument: str | os.PathLike[str]) -> Location:
     """``PATH``, ``PATH::NAME`` for one of its runs, and either with ``@N`` for one attempt.
@@ -49,15 +53,17 @@ def locate(argument: str | os.PathLike[str]) -> Location:
     Raises:
         RecordingError: It names no run, or several. The message says what there is.
     """
+    if isinstance(argument, Location):
+        return argument
     text = os.path.expanduser(argument)
     path, name, attempt = text, None, None
     if not os.path.exists(path) and os.path.exists(text.partition(BEFORE_NAME)[0]):
         path, _, name = text.partition(BEFORE_NAME)
-    elif not os.path.exists(path) and (match := _ATTEMPT.fullmatch(text.rstrip("/"))):
+    elif not os.path.exists(path) and (match := ATTEMPT.fullmatch(text.rstrip("/"))):
         path, attempt = match[1], int(match[2])
     found = _only_source(Path(path))
     names = run_names(found)
-    if name is not None and name not in names and (match := _ATTEMPT.fullmatch(name)):
+    if name is not None and name not in names and (match := ATTEMPT.fullmatch(name)):
         name, attempt = match[1], int(match[2])
     run = _chosen(found, names, name)
     return found._replace(path=found.path.absolute(), run=run, attempt=attempt)

@@ -10,6 +10,7 @@ from typing import get_args
 from torchrl_obs.doctor.config import Config
 from torchrl_obs.doctor.diagnosis import examine
 from torchrl_obs.doctor.findings import Report
+from torchrl_obs.doctor.watch.schedule import Schedule
 from torchrl_obs.doctor.watch.silence import Silence
 from torchrl_obs.importers.search import search
 from torchrl_obs.recording.layout import RecordingError
@@ -20,11 +21,6 @@ from torchrl_obs.run.run import Run
 from torchrl_obs.run.signal_choice import Overrides, checked_overrides
 
 ENDED = (*get_args(Ending), "lost")
-
-# Examining takes longer as a run grows, and gets no more than this share of a core.
-_EXAMINING_SHARE = 0.05
-# A quiet run is examined again each time that its silence has grown by this share.
-_SILENCE_GROWTH = 0.2
 
 
 class NotReadyError(Exception):
@@ -47,9 +43,8 @@ class Follower:
         self._path, self._config, self._signals = path, config, checked_overrides(signals)
         self._in_use, self._warn = self._signals, warn
         self._run: Run | None = None
-        self._position: object = None
+        self._schedule = Schedule()
         self._silence = Silence(config)
-        self._moved = self._examined = self._rested = 0.0
         self.status: RunStatus = "unknown"
 
     @property
@@ -74,7 +69,7 @@ class Follower:
 
     def start_over(self, cause: Exception) -> NotReadyError:
         """Have the next look open the run again."""
-        self._run = self._position = None
+        self._run, self._schedule = None, Schedule()
         self.status, self._in_use = "unknown", self._signals
         return NotReadyError(str(cause))
 
@@ -88,13 +83,9 @@ class Follower:
             raise RecordingError(f"{run.path} has no attempt yet.")
         self.status, now = attempts[-1].status, time.monotonic()
         position = attempts[-1].lead.info.id, self.status, attempts[-1].lead.last_step()
-        has_moved = position != self._position
-        if has_moved:
-            self._position, self._moved = position, now
+        if self._schedule.see(position, now):
             self._silence.note_progress(run, is_first)
-        is_stale = now - self._examined >= _SILENCE_GROWTH * (now - self._moved)
-        is_due = now >= self._rested and (is_stale or self._examined < self._moved)
-        if not (is_first or (has_moved if self.status in ENDED else is_due)):
+        if not (is_first or self._schedule.is_due(now, has_ended=self.status in ENDED)):
             return None
         # A metric that is missing from a run which was over at first sight is a typo.
         if self._signals and not (is_first and self.status in ENDED):
@@ -102,7 +93,7 @@ class Follower:
         started = time.process_time()
         report = examine(run, self._config)
         cost = 0 if is_first else time.process_time() - started  # The first reads all the files.
-        self._examined, self._rested = now, now + cost / _EXAMINING_SHARE
+        self._schedule.note_examined(cost, now)
         return self._silence.added_to(report, run) if self.status == "unknown" else report
 
     def _with_logged_signals(self, run: Run) -> Run:

@@ -1,0 +1,59 @@
+"""Keep readers inside the dashboard's folder, whatever links it holds."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from torchrl_obs.importers import table, tensorboard, wandb_offline
+from torchrl_obs.importers.base import Source
+from torchrl_obs.importers.search import leads_out, owned_entries
+from torchrl_obs.recording.layout import FOLDER, RecordingError
+from torchrl_obs.run.foreign import WEIGHTS
+from torchrl_obs.run.location import Location
+
+
+class OutsideError(RecordingError):
+    """Reading a run would follow a link out of the folder."""
+
+    def __init__(self, link: Path, root: Path) -> None:
+        super().__init__(
+            f"{link.relative_to(root)} is a link that leads out of the dashboard's folder. Start "
+            "the dashboard on a folder that holds its target, or copy that here."
+        )
+
+
+def check_inside(location: Location, root: Path) -> None:
+    """Raise :class:`OutsideError` unless all that a reader of this run may open is in ``root``."""
+    if leads_out(location.path, root):
+        raise OutsideError(location.path, root)
+    pending, seen = _read_by(location), set()
+    while pending:
+        path = pending.pop()
+        if os.path.islink(path) and leads_out(path, root):
+            # Checkpoints are often kept elsewhere, and no reader opens weights.
+            if os.path.isdir(path) or not path.name.endswith(WEIGHTS):
+                raise OutsideError(path, root)
+        elif os.path.isdir(path) and (identity := path.stat()[1:3]) not in seen:
+            seen.add(identity)
+            pending += _links_and_folders(path)
+
+
+def _read_by(location: Location) -> list[Path]:
+    """What else is in a run's folder may lead anywhere, as W&B's link to its cache does."""
+    path, importer = location.path, location.importer
+    if importer is None:
+        return [path / FOLDER]
+    source = Source(path)
+    if wandb_offline.FORMAT == importer.FORMAT:
+        return [path / name for name in source.entries if name.lower().endswith(".wandb")]
+    if importer.FORMAT in (tensorboard.FORMAT, table.FORMAT):
+        return [path / name for name in owned_entries(importer, source)]
+    return [path]
+
+
+def _links_and_folders(folder: Path) -> Iterator[Path]:
+    with suppress(FileNotFoundError), os.scandir(folder) as entries:
+        yield from (
+            folder / entry.name for entry in entries if entry.is_symlink() or entry.is_dir()
+        )
