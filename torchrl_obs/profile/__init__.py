@@ -6,13 +6,20 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from torchrl_obs.profile.problems import Problem, ProfileError
     from torchrl_obs.profile.registry import check, parser, view
+    from torchrl_obs.profile.timeline.capture import Capture
+    from torchrl_obs.profile.timeline.perfetto import write_perfetto
+    from torchrl_obs.profile.timeline.timeline import Timeline, read_timeline
 
 __all__ = [
+    "Capture",
     "Problem",
     "ProfileError",
+    "Timeline",
     "check",
     "parser",
+    "read_timeline",
     "view",
+    "write_perfetto",
 ]
 
 _MODULES = {
@@ -21,6 +28,10 @@ _MODULES = {
     "check": "registry",
     "parser": "registry",
     "view": "registry",
+    "Capture": "timeline.capture",
+    "Timeline": "timeline.timeline",
+    "read_timeline": "timeline.timeline",
+    "write_perfetto": "timeline.perfetto",
 }
 
 

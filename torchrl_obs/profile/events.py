@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -38,15 +38,8 @@ class Trace:
 
         A number that is written as a string is read as a number where ``event`` asks for one.
         """
-        try:
+        with _explained():
             yield from self._batches(_decoder(event))
-        except msgspec.ValidationError as error:
-            cause = re.sub(r"\$\[\d+\]\.?", "", str(error)).removesuffix(" - at ``")
-            raise ProfileError(f"An event is malformed: {cause}.") from None
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            cause = re.sub(r"^JSON is malformed: | \(byte \d+\)$", "", str(error))
-            message = _CUT_SHORT if _is_cut_short(error) else f"It is not valid JSON: {cause}."
-            raise ProfileError(message) from None
 
     def _batches(self, decoder: "msgspec.json.Decoder[Any]") -> Iterator[list[Any]]:
         source = blocks(self.path)
@@ -88,6 +81,33 @@ class Trace:
             raise ProfileError("It is empty.")
         msgspec.json.decode(text, type=msgspec.Raw)
         raise ProfileError("It has no array traceEvents.")
+
+
+def lines(path: Path, record: type[_Event]) -> Iterator[list[_Event]]:
+    """Likewise for a file with a JSON object on each line."""
+    decoder, pending = msgspec.json.Decoder(record), bytearray()
+    with _explained():
+        for block in blocks(path):
+            whole, newline, rest = block.rpartition(b"\n")
+            if newline:
+                yield decoder.decode_lines(pending + whole)
+                pending.clear()
+            pending += rest
+            _refuse_if_too_long(pending)
+        yield decoder.decode_lines(pending)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except msgspec.ValidationError as error:
+        cause = re.sub(r"\$\[\d+\]\.?", "", str(error)).removesuffix(" - at ``")
+        raise ProfileError(f"An event is malformed: {cause}.") from None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        cause = re.sub(r"^JSON is malformed: | \(byte \d+\)$", "", str(error))
+        message = _CUT_SHORT if _is_cut_short(error) else f"It is not valid JSON: {cause}."
+        raise ProfileError(message) from None
 
 
 def _take_events(pending: bytearray, decoder: "msgspec.json.Decoder[Any]") -> list[Any]:

@@ -1,0 +1,43 @@
+"""A timeline's stragglers, in words."""
+
+from collections.abc import Callable
+
+from torchrl_obs.profile.timeline.rows import Stage
+
+
+def stragglers(stages: list[Stage], duration: Callable[[float], str]) -> list[str]:
+    """A sentence for each rank that holds up a role, from the longest lag down.
+
+    Args:
+        duration: Writes a number of seconds.
+    """
+    worst: dict[tuple[str, int], Stage] = {}
+    lagging = [stage for stage in stages if stage.cause]
+    for stage in sorted(lagging, key=lambda stage: (stage.cause == "late", -_lag(stage))):
+        known = worst.setdefault((stage.role, stage.slowest_rank), stage)
+        # Of the stages that hold most of a lag, the shortest says best where it arises.
+        if stage.cause == known.cause and _explains(stage, known):
+            worst[stage.role, stage.slowest_rank] = stage
+    longest: dict[str, float] = {}
+    for stage in stages:
+        longest[stage.role] = max(stage.duration_ms, longest.get(stage.role, 0))
+    notable = [stage for stage in worst.values() if _lag(stage) >= 0.05 * longest[stage.role]]
+    return [_sentence(stage, duration) for stage in sorted(notable, key=_lag, reverse=True)]
+
+
+def _lag(stage: Stage) -> float:
+    return stage.lag_ms or 0
+
+
+def _explains(inner: Stage, outer: Stage) -> bool:
+    return inner.duration_ms <= outer.duration_ms and _lag(inner) >= 0.8 * _lag(outer)
+
+
+def _sentence(stage: Stage, duration: Callable[[float], str]) -> str:
+    who, lag = f"Rank {stage.slowest_rank} of {stage.role}", duration(_lag(stage) / 1e3)
+    if stage.cause == "late":
+        return f"{who} comes late to {stage.stage}: the others wait {lag} longer."
+    where = "" if stage.stage == stage.role else f" in {stage.stage}"
+    waited = stage.others_waiting_ms
+    waiting = f", which wait {duration(waited / 1e3)} in communication" if waited else ""
+    return f"{who} is the slowest{where}: it takes {lag} longer than the others{waiting}."
