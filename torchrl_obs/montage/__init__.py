@@ -3,18 +3,35 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from torchrl_obs.montage.errors import MontageError
+from torchrl_obs.extras import require_extra
+from torchrl_obs.montage.errors import MontageError
+from torchrl_obs.montage.options import MontageOptions
 
-__all__ = ["MontageError"]
+if TYPE_CHECKING:
+    from torchrl_obs.montage.checkpoint_video import write_checkpoint_video
+    from torchrl_obs.montage.film import Film, make_montage
+    from torchrl_obs.montage.rllib.callback import VideoOnCheckpoint
+
+__all__ = [
+    "Film",
+    "MontageError",
+    "MontageOptions",
+    "VideoOnCheckpoint",
+    "make_montage",
+    "write_checkpoint_video",
+]
 
 _MODULES = {
-    "MontageError": "errors",
+    "Film": "film",
+    "VideoOnCheckpoint": "rllib.callback",
+    "make_montage": "film",
+    "write_checkpoint_video": "checkpoint_video",
 }
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that the file names and the options need no extra.
     if name in _MODULES:
+        require_extra("video", "av", "PIL")
         return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

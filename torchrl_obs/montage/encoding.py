@@ -1,17 +1,28 @@
 """Stream frames into an MP4 that browsers play, and that appears whole or not at all."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
 
+import av
+from av.container import OutputContainer
+
 from torchrl_obs.montage.errors import MontageError
-from torchrl_obs.montage.planes import PIXEL_FORMAT, Pixels, av, from_rgb
+from torchrl_obs.montage.planes import PIXEL_FORMAT, Converter, Pixels, size_of
+from torchrl_obs.montage.timing import frame_rate
 from torchrl_obs.run.export.destination import open_destination
 
 _QUALITY = {"preset": "veryfast", "crf": "20"}
-_SRGB = {"colorspace": "smpte170m", "color_range": "tv"}
-_SRGB |= {"color_primaries": "bt709", "color_trc": "iec61966-2-1"}
+_COLOURS = {
+    "colorspace": "smpte170m",
+    "color_range": "tv",
+    "color_primaries": "bt709",
+    "color_trc": "iec61966-2-1",  # sRGB, as renderers draw.
+}
+# Each holds frames of its own, so their number must not follow a large machine's cores.
+THREADS = min(os.cpu_count() or 1, 8)
 
 
 class VideoWriter:
@@ -21,31 +32,32 @@ class VideoWriter:
         frames: How many were written.
     """
 
-    def __init__(self, container: "av.container.OutputContainer", path: Path, fps: Fraction):
+    def __init__(self, container: OutputContainer, path: Path, fps: Fraction) -> None:
         self.frames = 0
         self._container = container
         self._path = path
-        self._stream = container.add_stream("libx264", fps, options=_QUALITY | _SRGB)
+        self._converter = Converter()
+        self._stream = container.add_stream("libx264", fps, options=_QUALITY | _COLOURS)
         self._stream.pix_fmt = PIXEL_FORMAT
-        self._time_base = 1 / fps
+        self._stream.thread_type = "FRAME"
+        self._stream.thread_count = THREADS + 1
 
     def write(self, rgb: Pixels) -> None:
         """Add an array of height x width x 3. An odd side is padded by one pixel."""
-        self.write_frame(from_rgb(rgb))
+        self.write_picture(self._converter.from_rgb(rgb))
 
-    def write_frame(self, frame: "av.VideoFrame") -> None:
-        """Add a frame as :mod:`planes` makes them."""
-        stream = self._stream
+    def write_picture(self, picture: Pixels) -> None:
+        """Add a picture as ``planes`` makes them."""
+        stream, (width, height) = self._stream, size_of(picture)
         if not self.frames:
-            stream.width, stream.height = frame.width, frame.height
-        elif (frame.width, frame.height) != (stream.width, stream.height):
+            stream.width, stream.height = width, height
+        elif (width, height) != (stream.width, stream.height):
             raise MontageError(
-                f"Frame {self.frames} is {frame.width}x{frame.height}, but those before it "
-                f"are {stream.width}x{stream.height}."
+                f"Frame {self.frames} is {width}x{height}, but those before it are "
+                f"{stream.width}x{stream.height}."
             )
-        frame.pts, frame.time_base = self.frames, self._time_base
-        # Or a decoded frame would keep the type that it had in its source.
-        frame.pict_type = av.video.frame.PictureType.NONE
+        frame = av.VideoFrame.from_numpy_buffer(picture, format=PIXEL_FORMAT)
+        frame.pts = self.frames
         with _writing(self._path):
             self._container.mux(stream.encode(frame))
         self.frames += 1
@@ -61,8 +73,7 @@ class VideoWriter:
 @contextmanager
 def write_video(path: Path, fps: float | Fraction) -> Iterator[VideoWriter]:
     """``path`` is replaced when the block ends, and left as it was if the block raises."""
-    if path.exists() and not (path.is_file() or path.is_dir()):
-        raise MontageError(f"{path} is a pipe or a device. Name a file.")
+    check_destination(path)
     with open_destination(path, force=True) as draft:
         # By name, since the file is opened again to move its index to the front.
         container = av.open(draft.name, "w", format="mp4", options={"movflags": "+faststart"})
@@ -75,13 +86,10 @@ def write_video(path: Path, fps: float | Fraction) -> Iterator[VideoWriter]:
                 container.close()
 
 
-def frame_rate(fps: float | Fraction) -> Fraction:
-    """The nearest rate that a file can state.
-
-    >>> frame_rate(30000 / 1001)
-    Fraction(30000, 1001)
-    """
-    return Fraction(fps).limit_denominator(10_000)
+def check_destination(path: Path) -> None:
+    if path.exists() and not path.is_file():
+        kind = "a folder" if path.is_dir() else "a pipe or a device"
+        raise MontageError(f"{path} is {kind}. Name a file.")
 
 
 @contextmanager
