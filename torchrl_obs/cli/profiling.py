@@ -39,9 +39,26 @@ RayOption = Annotated[
 
 
 @contextmanager
-def parsing(workers: int | None, ray: str | None) -> Iterator["Where"]:
-    """The keywords for a reader, with a progress bar on a terminal."""
-    with counted_progress("Reading") as progress:
+def parsing(
+    workers: int | None, ray: str | None, meanwhile: Callable[[], object] | None = None
+) -> Iterator["Where"]:
+    """The keywords for a reader, with a progress bar on a terminal.
+
+    Args:
+        meanwhile: Runs in this process once the workers have started.
+    """
+    with ExitStack() as stack:
+        bar = None
+
+        def progress(done: int, total: int) -> None:
+            nonlocal bar
+            if done == 0:  # Only now, since the bar has a thread and workers are forked.
+                bar = bar or stack.enter_context(counted_progress("Reading"))
+                if meanwhile:
+                    meanwhile()
+            if bar:
+                bar(done, total)
+
         yield {"workers": workers, "ray": ray, "progress": progress}
 
 
@@ -60,7 +77,8 @@ def present(
         if output:  # First, so that a wrong name does not cost a long read.
             import_module(f"torchrl_obs.web.profile.{command}")
             write = view_for(command, output)
-            file = stack.enter_context(open_destination(output.expanduser(), force))
+            path = output.expanduser()
+            file = stack.enter_context(open_destination(path, force or _is_own_page(path)))
         result = read()
         if output:
             with waiting("Writing"):
@@ -74,3 +92,11 @@ def present(
     if output:
         tell(f"Wrote {output}")
     return result
+
+
+def _is_own_page(path: Path) -> bool:
+    if not path.exists():  # So that the first run parses while Jinja is imported.
+        return False
+    from torchrl_obs.web.render import is_own_page
+
+    return is_own_page(path)

@@ -1,7 +1,8 @@
 """Choose how a result is written, by a file's name. Every result can be written as its table."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, Protocol
+from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 
 from torchrl_obs.profile.problems import Problem, ProfileError
 from torchrl_obs.profile.registry import VIEWS, View
@@ -30,15 +31,17 @@ def view_for(command: str, path: Path) -> View:
     return views[max(fitting, key=len)]
 
 
-def _write_json(result: Result, file: BinaryIO) -> None:
-    """An array, with a row on each line."""
+def write_rows(rows: Iterable[dict[str, Any]], file: BinaryIO) -> None:
+    """A JSON array, with a row on each line."""
     file.write(b"[")
-    separator = "\n"
-    for batch in result.table.to_batches(10_000):
-        for row in batch.to_pylist():
-            file.write(f"{separator}{to_json(row)}".encode())
-            separator = ",\n"
+    for place, row in enumerate(rows):
+        file.write(f"{',' if place else ''}\n{to_json(row)}".encode())
     file.write(b"\n]\n")
+
+
+def _write_json(result: Result, file: BinaryIO) -> None:
+    batches = result.table.to_batches(10_000)
+    write_rows((row for batch in batches for row in batch.to_pylist()), file)
 
 
 def _write_parquet(result: Result, file: BinaryIO) -> None:

@@ -73,12 +73,8 @@ def _with_waits(annotations: Spans, waiting: Coverage, window: Coverage) -> Span
     near = slice(first, np.searchsorted(waiting.start, window.end[-1]))
     waits = Coverage(waiting.start[near], waiting.end[near])
     waits -= waits - window
-    return Spans(
-        [*annotations.names, WAITING],
-        np.append(annotations.name, np.full(len(waits.start), len(annotations.names))),
-        np.append(annotations.start, waits.start),
-        np.append(annotations.end, waits.end),
-    )
+    name = np.zeros(len(waits.start), np.int32)
+    return annotations.followed_by(Spans([WAITING], name, waits.start, waits.end))
 
 
 def _compact(spans: Spans) -> Spans:

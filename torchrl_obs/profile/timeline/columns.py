@@ -34,7 +34,9 @@ class Columns:
         self.labels, self.label, self.start, self.end = labels, label, start, end
 
     def where(self, test: Callable[[Label], object]) -> np.ndarray:
-        passes: np.ndarray = np.array([bool(test(label)) for label in self.labels], bool)[self.label]
+        passes: np.ndarray = np.array([bool(test(label)) for label in self.labels], bool)[
+            self.label
+        ]
         return passes
 
     def numbered(self, key: Callable[[Label], Any]) -> tuple[list[Any], np.ndarray]:

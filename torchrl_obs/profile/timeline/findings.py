@@ -1,8 +1,9 @@
-"""A timeline's stragglers, in words."""
+"""A timeline's stragglers in words, and the stages that are worth showing."""
 
+from collections import Counter
 from collections.abc import Callable
 
-from torchrl_obs.profile.timeline.rows import Stage
+from torchrl_obs.profile.timeline.rows import RankUsage, Stage
 
 
 def stragglers(stages: list[Stage], duration: Callable[[float], str]) -> list[str]:
@@ -23,6 +24,26 @@ def stragglers(stages: list[Stage], duration: Callable[[float], str]) -> list[st
         longest[stage.role] = max(stage.duration_ms, longest.get(stage.role, 0))
     notable = [stage for stage in worst.values() if _lag(stage) >= 0.05 * longest[stage.role]]
     return [_sentence(stage, duration) for stage in sorted(notable, key=_lag, reverse=True)]
+
+
+def without_stragglers(ranks: list[RankUsage]) -> str:
+    """What it means that there is none. Nothing, if no role has two ranks."""
+    counts = Counter(row.role for row in ranks)
+    compared = [row for row in ranks if counts[row.role] > 1]
+    if any(row.waiting_ms is None for row in compared):
+        return (
+            "No rank takes much longer than the others. The files do not show who waits in "
+            "collectives, so that does not rule out a slow one."
+        )
+    return "No rank holds up the others." if compared else ""
+
+
+def notable_stages(stages: list[Stage], count: int) -> list[Stage]:
+    """The longest ones, in their order, where those with a straggler count twice."""
+    kept = set(
+        sorted(stages, key=lambda stage: -stage.duration_ms * (1 + bool(stage.cause)))[:count]
+    )
+    return [stage for stage in stages if stage in kept]
 
 
 def _lag(stage: Stage) -> float:

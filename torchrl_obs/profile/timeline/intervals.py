@@ -26,6 +26,14 @@ class Spans(NamedTuple):
     def take(self, which: np.ndarray) -> "Spans":
         return Spans(self.names, self.name[which], self.start[which], self.end[which])
 
+    def followed_by(self, other: "Spans") -> "Spans":
+        return Spans(
+            self.names + other.names,
+            np.append(self.name, other.name + len(self.names)),
+            np.append(self.start, other.start),
+            np.append(self.end, other.end),
+        )
+
     def longest(self, count: int) -> "Spans":
         return self.take(np.argsort(self.start - self.end, kind="stable")[:count])
 

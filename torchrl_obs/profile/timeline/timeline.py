@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, BinaryIO, Unpack
 
 import numpy as np
 
@@ -13,12 +13,14 @@ from torchrl_obs.profile.files import as_root
 from torchrl_obs.profile.parallel import Where
 from torchrl_obs.profile.problems import Problem, problem
 from torchrl_obs.profile.reading import Parsed, parse_folder
+from torchrl_obs.profile.registry import view
 from torchrl_obs.profile.timeline import formats  # noqa: F401  Registers the parsers.
 from torchrl_obs.profile.timeline.capture import Capture
 from torchrl_obs.profile.timeline.clocks import Clock, common_clock
 from torchrl_obs.profile.timeline.rows import Event, Operator, RankUsage, Stage
 from torchrl_obs.profile.timeline.stages import slowest_ranks
 from torchrl_obs.profile.timeline.tables import to_arrow
+from torchrl_obs.profile.views import write_rows
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -74,8 +76,7 @@ class Timeline:
     @property
     def operators(self) -> "pa.Table":
         """Calls, self time and total time for each role, rank and name."""
-        rows = [row for lane, own in self.lanes.items() for row in _sum_operators(own, *lane)]
-        return to_arrow(Operator, rows)
+        return to_arrow(Operator, self.operator_rows)
 
     @cached_property
     def clock(self) -> Clock:
@@ -100,7 +101,9 @@ class Timeline:
             own = [(capture.name or role, role, *interval) for interval in capture.intervals]
             own += [(name, name, start, end) for name, start, end in capture.inner_events]
             rows += [
-                Event(name, role, "default", start / 10**6, end / 10**6, (end - start) / 1e6, *whose)
+                Event(
+                    name, role, "default", start / 10**6, end / 10**6, (end - start) / 1e6, *whose
+                )
                 for name, role, start, end in own
             ]
         return sorted(rows, key=lambda event: event.start_time_ms)
@@ -119,11 +122,21 @@ class Timeline:
     def stage_rows(self) -> list[Stage]:
         return slowest_ranks(capture for own in self.lanes.values() for capture in own)
 
+    @property
+    def operator_rows(self) -> list[Operator]:
+        return [row for lane, own in self.lanes.items() for row in _sum_operators(own, *lane)]
+
     def top_operators(self, count: int) -> list[Operator]:
         """Over all ranks, by self time. A collective has none, and counts with its total."""
         rows = [row for row in _sum_operators(self.captures) if row.kind != "annotation"]
         rows.sort(key=lambda row: -(row.total_ms if row.kind == "collective" else row.self_ms))
         return rows[:count]
+
+
+@view("timeline", ".json")
+def _write_events(timeline: Timeline, file: BinaryIO) -> None:
+    """Not from the table, so that ``tid`` keeps its type."""
+    write_rows((event._asdict() for event in timeline.event_rows), file)
 
 
 def _sum_operators(

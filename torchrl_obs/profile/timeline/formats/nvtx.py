@@ -88,7 +88,9 @@ def parse(path: Path) -> list[Capture]:
     captures = _captures(ranges, tables.rank, named[1] if named else path.name.partition(".")[0])
     _measure(captures, _kernels(tables, tables.origin))
     if faults:
-        captures[0].left_out = (
+        captures[
+            0
+        ].left_out = (
             f"{len(faults)} of its {len(tables.ranges)} ranges, as {faults[0]}. The rest is read."
         )
     return captures

@@ -1,0 +1,52 @@
+"""A profile's timeline as a page, and as a picture."""
+
+from typing import Any, BinaryIO
+
+from torchrl_obs.profile.registry import view
+from torchrl_obs.profile.timeline.findings import notable_stages, stragglers, without_stragglers
+from torchrl_obs.profile.timeline.timeline import Timeline
+from torchrl_obs.web.formats import duration
+from torchrl_obs.web.profile.timeline_figures import lanes, usage
+
+TEMPLATE = "profile/timeline.html"
+_STRAGGLERS, _STAGES, _OPERATORS, _RANKS = 6, 60, 20, 10_000
+
+
+def timeline_values(timeline: Timeline) -> dict[str, Any]:
+    figure, epoch = lanes(timeline), timeline.clock.epoch_ns
+    return {
+        "heading": "Profile timeline",
+        "folder": timeline.folder.name,
+        "problems": timeline.problems,
+        "formats": sorted({file.format for file in timeline.files}),
+        "file_count": len(timeline.files),
+        "role_count": len({role for role, _ in timeline.lanes}),
+        "started": epoch and epoch / 1e9,
+        "length": float(figure.end.max()),
+        "caveat": timeline.clock.caveat,
+        "stragglers": stragglers(timeline.stage_rows, duration)[:_STRAGGLERS],
+        "without_stragglers": without_stragglers(timeline.rank_rows),
+        "lanes": figure,
+        "usage": usage(timeline),
+        "ranks": timeline.rank_rows[:_RANKS],
+        "stages": notable_stages(timeline.stage_rows, _STAGES),
+        "stage_count": len(timeline.stage_rows),
+        "operators": timeline.top_operators(_OPERATORS),
+    }
+
+
+@view("timeline", ".html")
+def write_page(timeline: Timeline, file: BinaryIO) -> None:
+    from torchrl_obs.web.render import render_standalone
+
+    file.write(render_standalone(TEMPLATE, timeline_values(timeline)).encode())
+
+
+@view("timeline", ".png")
+def write_picture(timeline: Timeline, file: BinaryIO) -> None:
+    from torchrl_obs.web.figures.png import to_png
+
+    notes = [*stragglers(timeline.stage_rows, duration)[:_STRAGGLERS], timeline.clock.caveat]
+    notes += [f"Skipped {problem}" for problem in timeline.problems]
+    figures = [figure for figure in (lanes(timeline), usage(timeline)) if figure]
+    file.write(to_png(figures, f"Timeline of {timeline.folder.name}", list(filter(None, notes))))
