@@ -2,16 +2,19 @@
 
 import http.client
 import json
-import socket
+import os
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-import uvicorn
+from starlette.applications import Starlette
 
 from torchrl_obs.web.catalog import Catalog
 from torchrl_obs.web.server.app import create_app
+from torchrl_obs.web.server.keys import Keys
+from torchrl_obs.web.server.listening import LOOPBACK, listen
+from torchrl_obs.web.server.runner import create_server
 
 
 class Answer(NamedTuple):
@@ -30,7 +33,12 @@ class Answer(NamedTuple):
 class Served(NamedTuple):
     catalog: Catalog
     port: int
-    token: str
+    keys: Keys
+    app: Starlette
+
+    @property
+    def token(self):
+        return self.keys.token
 
     def url(self, address=""):
         """For a browser: a relative address, with the token."""
@@ -54,17 +62,17 @@ class Served(NamedTuple):
 
 
 @contextmanager
-def serving(folder):
-    catalog = Catalog(Path(folder))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        server = uvicorn.Server(
-            uvicorn.Config(create_app(catalog), log_level="warning", lifespan="off")
-        )
+def serving(folder, password_file=Path(os.devnull, "password")):
+    """By default no password is set, whatever the user who runs the tests has."""
+    keys = Keys()
+    with closing(Catalog(Path(folder))) as catalog, listen(LOOPBACK, 0) as listener:
+        app = create_app(catalog, keys, password_file)
+        server = create_server(app)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        served = Served(catalog, listener.getsockname()[1], keys, app)
         thread.start()
         try:
-            yield Served(catalog, listener.getsockname()[1], "token")
+            yield served
         finally:
-            server.should_exit = server.force_exit = True
+            server.should_exit = True
             thread.join()
-            catalog.close()

@@ -1,74 +1,136 @@
 """The routes. All are flat, so that relative links work behind any path prefix."""
 
-from functools import partial
-from http import HTTPStatus
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
-from urllib.parse import parse_qs
 
 from starlette.applications import Starlette
+from starlette.middleware import Middleware
 from starlette.requests import Request
-from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, Response
+from starlette.responses import FileResponse, PlainTextResponse, Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-import torchrl_obs.web.pages  # noqa: F401
-from torchrl_obs.recording.layout import RecordingError
+import torchrl_obs.web.pages  # noqa: F401  It fills the registry.
+from torchrl_obs.guard import Guard
+from torchrl_obs.text import printable
 from torchrl_obs.web.assets import assets
 from torchrl_obs.web.catalog import Catalog
 from torchrl_obs.web.errors import PageError
-from torchrl_obs.web.figures import Figure, Lines, to_json
+from torchrl_obs.web.figures import Lines, to_json
 from torchrl_obs.web.registry import PAGES, PageBuilder, build_chart
-from torchrl_obs.web.render import render
+from torchrl_obs.web.server import messages, prometheus
+from torchrl_obs.web.server.failures import explain
+from torchrl_obs.web.server.gate import Gate
+from torchrl_obs.web.server.keys import Keys
 from torchrl_obs.web.visit import Visit
 
+MAX_CHARTS = 100
 
-def create_app(catalog: Catalog) -> Starlette:
-    routes = [Route(f"/{path}", partial(_page, build)) for path, build in PAGES.items()]
-    routes += [Route("/figures", _figures), Route("/version", _version)]
-    routes += [
-        Route(f"/{name}", partial(_asset, name)) for name in ("app.js", "app.css", "bokeh.js")
-    ]
-    app = Starlette(routes=routes, exception_handlers={PageError: _error, RecordingError: _error})
-    app.state.catalog = catalog
+# BokehJS needs inline styles and data: images.
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "
+    "img-src 'self' data:; media-src 'self'; connect-src 'self'; form-action 'self'; "
+    "base-uri 'none'; frame-ancestors 'none'"
+)
+_HEADERS = {
+    "content-security-policy": _POLICY,
+    "cross-origin-resource-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+    "x-frame-options": "DENY",
+    "referrer-policy": "no-referrer",
+    "cache-control": "no-store",
+}
+
+_View = Callable[[Request, Visit], Response]
+
+
+def create_app(catalog: Catalog, keys: Keys, password_file: Path) -> Starlette:
+    views: dict[str, _View] = {path: partial(_page, build) for path, build in PAGES.items()}
+    views |= {"figures": _figures, "version": _version, "metrics": _metrics}
+    public = {f"/{name}": partial(_asset, name) for name in assets()}
+    endpoints = {f"/{path}": partial(_answer, view) for path, view in views.items()} | public
+    app = Starlette(
+        routes=[Route(path, endpoint) for path, endpoint in endpoints.items()],
+        middleware=[Middleware(_frame), Middleware(Gate, keys, password_file, set(public))],
+        exception_handlers={404: _no_such_page},
+    )
+    app.state.catalog, app.state.guard = catalog, Guard()
     return app
 
 
-def _visit(request: Request) -> Visit:
-    return Visit(request.app.state.catalog, parse_qs(request.url.query, errors="surrogateescape"))
+def _frame(app: ASGIApp) -> ASGIApp:
+    """Drop the prefix that a proxy may have left on, and give every response its headers."""
+
+    async def framed(scope: Scope, receive: Receive, send: Send) -> None:
+        flat = {**scope, "path": "/" + scope["path"].rpartition("/")[2]}
+        await app(flat, receive, messages.with_headers(send, _HEADERS))
+
+    return framed
 
 
-def _page(build: PageBuilder, request: Request) -> Response:
-    visit = _visit(request)
+def _answer(view: _View, request: Request) -> Response:
+    query = messages.parse_query(request.scope["query_string"])
+    query.pop("token", None)  # Or it would be in the page's links.
+    try:
+        return view(request, Visit(request.app.state.catalog, query))
+    except Exception as error:  # noqa: BLE001
+        failure = explain(error, request.scope["path"], request.app.state.guard)
+        return messages.error_page(request, failure)
+
+
+def _page(build: PageBuilder, request: Request, visit: Visit) -> Response:
+    # Taken first, so that what arrives while the page is built brings an update.
     version = visit.catalog.version(visit.texts("run"))
     page = build(visit)
     if isinstance(page, Path):
-        return FileResponse(visit.catalog.inside(page))
-    return HTMLResponse(render(page.template, {**page.values, "version": version}, visit))
+        path = visit.catalog.inside(page)
+        if not path.is_file():
+            raise PageError(f"There is no file {page.name}.", 404)
+        path.open("rb").close()  # Once the response has begun, it is too late for an error.
+        return FileResponse(path)
+    return messages.html(request, page.template, {**page.values, "version": version}, visit)
 
 
-def _figures(request: Request) -> Response:
-    visit = _visit(request)
-    figures = [_chart(visit, key) for key in visit.texts("chart")]
-    return Response(to_json(figures), media_type="application/json")
+def _figures(request: Request, visit: Visit) -> Response:
+    if len(keys := visit.texts("chart")) > MAX_CHARTS:
+        raise PageError(f"Ask for at most {MAX_CHARTS} charts at once, not {len(keys)}.")
+    of_page = Visit(visit.catalog, {k: v for k, v in visit.query.items() if k != "chart"})
+    figures = b",".join(_figure(of_page, key, request.app.state.guard) for key in keys)
+    return messages.respond(request, b"[%s]" % figures, "application/json")
 
 
-def _chart(visit: Visit, key: str) -> Figure:
+def _figure(visit: Visit, key: str, guard: Guard) -> bytes:
     try:
-        return build_chart(visit, key)
-    except (PageError, RecordingError) as error:
-        return Lines(title=key, curves=[], empty=str(error))
+        return to_json(build_chart(visit, key))
+    except Exception as error:  # noqa: BLE001
+        cause = str(explain(error, f"the chart {key}", guard))
+        kind, _, name = key.partition(":")
+        return to_json(Lines(title=printable(name or kind), curves=[], empty=printable(cause)))
 
 
-def _version(request: Request) -> Response:
-    visit = _visit(request)
+def _version(request: Request, visit: Visit) -> Response:
     return PlainTextResponse(visit.catalog.version(visit.texts("run")))
 
 
+def _metrics(request: Request, visit: Visit) -> Response:
+    body = prometheus.exposition(visit.catalog, request.app.state.guard)
+    return messages.respond(request, body, prometheus.MEDIA_TYPE)
+
+
 def _asset(name: str, request: Request) -> Response:
-    media_type = "text/css" if name.endswith(".css") else "text/javascript"
-    return Response(assets()[name].text, media_type=media_type)
+    asset, encoding = assets()[name], messages.encoding_for(request)
+    headers = messages.encoding_headers(encoding)
+    if request.query_params.get("v") == asset.digest:
+        headers["cache-control"] = "max-age=31536000, immutable"
+    return Response(_asset_body(name, encoding), headers=headers, media_type=asset.media_type)
 
 
-def _error(request: Request, error: Exception) -> Response:
-    status = getattr(error, "status", 404)
-    values = {"heading": HTTPStatus(status).phrase, "message": str(error)}
-    return HTMLResponse(render("error.html", values), status)
+@cache
+def _asset_body(name: str, encoding: messages.Encoding) -> bytes:
+    return messages.compress(assets()[name].text.encode(), encoding)
+
+
+def _no_such_page(request: Request, error: Exception) -> Response:
+    advice = "There is no such page. If this is a proxy's prefix, end the address with a slash."
+    return messages.error_page(request, PageError(advice, 404))

@@ -1,0 +1,77 @@
+"""``torchrl-obs cleanup``."""
+
+import math
+import os
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from torchrl_obs.cli.inputs import JsonFlag
+from torchrl_obs.cli.screen import open_screen, print_json, progress, tell, waiting
+from torchrl_obs.cli.views import cells
+from torchrl_obs.recording.layout import RecordingError
+from torchrl_obs.run.cleanup import find_recordings, if_abandoned, remove
+from torchrl_obs.web.formats import size
+
+
+def cleanup(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="Searched at any depth.")],
+    older_than_days: Annotated[
+        float, typer.Option(metavar="N", help="The least age of a recording's newest record.")
+    ],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list them.")] = False,
+    include_lost: Annotated[
+        bool, typer.Option("--include-lost", help="Also those whose process died with no word.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Remove old recordings that failed or were cancelled. Other files stay."""
+    if not 0 <= older_than_days < math.inf:
+        raise typer.BadParameter(f"--older-than-days must be 0 or more, not {older_than_days:g}")
+    if not folder:  # As from a shell variable that is not set.
+        raise typer.BadParameter("DIR is empty. For this folder, pass a dot")
+    root, before = Path(os.path.expanduser(folder)), time.time() - older_than_days * 86400
+    with waiting("Searching"):
+        recordings = find_recordings(root)
+    removed, problems, lost_kept = [], [], 0
+    with progress("Looking" if dry_run else "Removing") as track:
+        for path in track(recordings):
+            name = str(path.relative_to(root)) if path != root else root.resolve().name
+            try:
+                if not (found := if_abandoned(path, before)):
+                    continue
+                if found.status == "lost" and not include_lost:
+                    lost_kept += 1
+                elif dry_run or remove(found, keep_folder=path == root):
+                    facts = {"status": found.status, "updated": found.updated, "bytes": found.size}
+                    removed.append({"name": name, "path": str(path), **facts})
+            except (OSError, RecordingError) as error:
+                problems.append(f"{name} was not removed. {error}")
+    report = {"dry_run": dry_run, "recordings": removed, "lost_kept": lost_kept}
+    (print_json if as_json else _show)(report | {"problems": problems})
+
+
+def _show(report: dict[str, Any]) -> None:
+    screen, runs = open_screen(), report["recordings"]
+    rows = [
+        [
+            run["name"],
+            cells.status(run["status"]),
+            screen.recency(run["updated"]),
+            size(run["bytes"]),
+        ]
+        for run in runs
+    ]
+    if rows:
+        screen.table(["~name", "status", "active", ">size"], rows)
+        verb = "Would remove" if report["dry_run"] else "Removed"
+        total = size(sum(run["bytes"] for run in runs))
+        tell(f"{verb} {cells.counted(len(runs), 'recording')}, {total}.")
+    else:
+        tell("Nothing to remove.")
+    if lost := report["lost_kept"]:
+        tell(f"Kept {cells.counted(lost, 'lost recording')}, which --include-lost would remove.")
+    for problem in cells.first_problems(report["problems"]):
+        tell(f"Warning: {problem}")

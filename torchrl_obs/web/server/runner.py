@@ -1,0 +1,20 @@
+"""Run the app."""
+
+import uvicorn
+from starlette.types import ASGIApp
+
+
+def create_server(app: ASGIApp) -> uvicorn.Server:
+    """Call its ``run([listener])``, which returns at a signal or once ``should_exit`` is set."""
+    config = uvicorn.Config(
+        app,
+        access_log=False,  # An address may hold the token.
+        log_config=None,
+        log_level="error",
+        lifespan="off",
+        ws="none",
+        server_header=False,
+        timeout_keep_alive=120,  # Through a tunnel, a new connection costs a round trip.
+        timeout_graceful_shutdown=2,
+    )
+    return uvicorn.Server(config)
