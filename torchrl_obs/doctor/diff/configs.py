@@ -1,5 +1,6 @@
 """The settings in which two runs differ."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from torchrl_obs.run.strict_json import to_json
@@ -21,3 +22,16 @@ def config_differences(
         elif len(values) == 1 or (a[key] != b[key] and to_json(a[key]) != to_json(b[key])):
             differences.append({"key": prefix + key, **values})
     return differences
+
+
+def leaves(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each setting under its dotted key.
+
+    >>> dict(leaves({"loss": {"kl": 0.1}, "tags": {}}))
+    {'loss.kl': 0.1, 'tags': {}}
+    """
+    for key, value in config.items():
+        if isinstance(value, dict) and value:
+            yield from leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

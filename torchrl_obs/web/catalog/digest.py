@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torchrl_obs.doctor.findings import Severity
+from torchrl_obs.doctor.findings import Report, Severity
 from torchrl_obs.run.location import Location
 from torchrl_obs.web.catalog.sparkline import Sparkline
 
@@ -25,6 +25,13 @@ class Worst(NamedTuple):
     others: int
 
 
+def worst_of(report: Report) -> Worst | None:
+    if not report.findings:
+        return None
+    first, others = report.findings[0], len(report.findings) - 1
+    return Worst(first.severity, first.signature, first.onset_step, first.explanation, others)
+
+
 class Digest(NamedTuple):
     """Its size does not depend on the run's length.
 
@@ -32,6 +39,8 @@ class Digest(NamedTuple):
         names: Of a log that holds several runs. Each of those has a digest of its own.
         summary: Of a log, what ``describe_status`` gives.
         pace: Seconds per step.
+        signatures: Of all its findings.
+        is_examined: At least one check had its data.
         error: Why the run could not be read or examined.
     """
 
@@ -41,6 +50,8 @@ class Digest(NamedTuple):
     sparkline: Sparkline | None = None
     pace: float | None = None
     worst: Worst | None = None
+    signatures: tuple[str, ...] = ()
+    is_examined: bool = False
     error: str | None = None
 
 

@@ -35,7 +35,7 @@ def find_run(name: str, root: Path, survey: Survey) -> Location:
 
 
 def _recording(name: str, root: Path, survey: Survey) -> Location | None:
-    path = root if name == survey.name_of(root) else _path(name, root)
+    path = root if printable(name) == survey.name_of(root) else _path(name, root)
     try:
         if path is None or leads_out(path, root) or not is_run(path):
             return None
@@ -49,12 +49,11 @@ def _surveyed(name: str, root: Path, survey: Survey) -> Location | None:
     # Only what a search finds: an importer that is named a file may read the folders around it.
     survey.refresh(patience_s=None)
     entries = survey.entries
-    as_shown = {_as_sent(known): known for known in entries}
     for source, part in _splits(name):
-        known = source if source in entries else as_shown.get(source)
-        if known is None and (path := _path(source, root)) and not leads_out(path, root):
+        known = printable(source)
+        if known not in entries and (path := _path(source, root)) and not leads_out(path, root):
             known = survey.name_of(Path(os.path.realpath(path)))
-        if known in entries and known is not None:
+        if known in entries:
             check_inside(location := entries[known].location, root)
             if chosen := _part(location, part):
                 return chosen
@@ -67,7 +66,7 @@ def _part(location: Location, part: str | None) -> Location | None:
         return location._replace(run=next(iter(names), None))
     if part is None:
         raise PageError(f"That log holds {len(names):,} runs. The list of runs has each.", 404)
-    run = part if part in names else next((n for n in names if _as_sent(n) == part), None)
+    run = next((name for name in names if printable(name) == printable(part)), None)
     return None if run is None else location._replace(run=run)
 
 
@@ -86,8 +85,3 @@ def _path(name: str, root: Path) -> Path | None:
     except UnicodeError:
         return None
     return root / name if is_plain else None
-
-
-def _as_sent(name: str) -> str:
-    """As it comes back from a form, in which a page had to spell out some characters."""
-    return printable(name).replace("\n", "\r\n")

@@ -13,7 +13,7 @@ from torchrl_obs.run.listing import describe_status
 from torchrl_obs.run.location import Location, run_names
 from torchrl_obs.run.run import Run
 from torchrl_obs.web.catalog.checkup import describe_failure
-from torchrl_obs.web.catalog.digest import Digest, Worst
+from torchrl_obs.web.catalog.digest import Digest, worst_of
 from torchrl_obs.web.catalog.fence import check_inside
 from torchrl_obs.web.catalog.open_run import OpenRun
 from torchrl_obs.web.catalog.progress import recent_pace
@@ -36,16 +36,14 @@ def read_digest(root: Path, path: Path, kind: str | None, name: str | None) -> D
         if reward := signal_series(OpenRun("", run)).get("reward_mean"):
             digest = digest._replace(reward=float(reward.values[-1]), sparkline=sparkline(reward))
         digest = digest._replace(pace=recent_pace(run))
-        return digest._replace(worst=_worst(run))
+        report = examine(run)
+        return digest._replace(
+            worst=worst_of(report),
+            signatures=tuple(finding.signature for finding in report.findings),
+            is_examined=bool(report.findings or report.passed),
+        )
     except Exception as error:  # noqa: BLE001  The list says so, and other runs go on.
         return digest._replace(error=describe_failure(error))
-
-
-def _worst(run: Run) -> Worst | None:
-    if not (findings := examine(run).findings):
-        return None
-    first, others = findings[0], len(findings) - 1
-    return Worst(first.severity, first.signature, first.onset_step, first.explanation, others)
 
 
 def _serve() -> None:

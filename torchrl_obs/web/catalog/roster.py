@@ -10,6 +10,7 @@ from typing import NamedTuple
 from torchrl_obs.doctor.watch.schedule import Budget, Schedule
 from torchrl_obs.run.listing import describe_unreadable
 from torchrl_obs.run.location import BEFORE_NAME, Location
+from torchrl_obs.text import printable
 from torchrl_obs.web.catalog.chore import Chore
 from torchrl_obs.web.catalog.digest import Digest, Reader
 from torchrl_obs.web.catalog.progress import Progress, progress_of
@@ -38,6 +39,11 @@ class Row(NamedTuple):
     updated: float | None
     error: str | None
     digest: Digest | None
+
+    @property
+    def kind(self) -> str:
+        """The algorithm, or else the log's format."""
+        return self.algorithm or (self.format or "").removeprefix("a ").removeprefix("an ")
 
 
 @dataclasses.dataclass
@@ -95,7 +101,7 @@ class Roster:
                 yield name, entry
             for part in digest.names if digest else ():
                 location = entry.location._replace(run=part)
-                yield name + BEFORE_NAME + part, entry._replace(location=location)
+                yield name + BEFORE_NAME + printable(part), entry._replace(location=location)
 
     def _row(self, name: str, entry: Entry) -> Row:
         importer, summary, digest = entry.location.importer, entry.summary, self._digest(name)

@@ -19,6 +19,7 @@ from torchrl_obs.run.listing import (
     readable_attempts,
 )
 from torchrl_obs.run.location import Location, recognise
+from torchrl_obs.text import printable
 from torchrl_obs.web.catalog.checkup import describe_failure
 from torchrl_obs.web.catalog.fence import OutsideError, check_inside
 from torchrl_obs.web.catalog.stamps import outward_stamp
@@ -77,10 +78,11 @@ class Survey:
             thread.join(None if patience_s is None else max(0.0, patience_s - waited))
 
     def name_of(self, path: Path) -> str:
-        """The folder itself goes by its own name, unless something in it does."""
+        """Printable, so that it comes back from a link or a form as it went."""
         if path != self._root:
-            return str(path)[len(str(self._root)) :].lstrip(os.sep)
-        return "." if os.path.lexists(path / path.name) else path.name
+            return printable(str(path)[len(str(self._root)) :].lstrip(os.sep))
+        # The folder itself goes by its own name, unless something in it does.
+        return "." if os.path.lexists(path / path.name) else printable(path.name)
 
     def _look(self) -> None:
         try:
