@@ -2,12 +2,12 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from torchrl_obs.recording.layout import Stream
 from torchrl_obs.run.parts import Part
-from torchrl_obs.run.run import Run
+from torchrl_obs.run.run import Run, Steps
 
 _T = TypeVar("_T")
 
@@ -38,17 +38,22 @@ class Block:
 
     def joined(self, read: Callable[[Part], Any], join: Callable[[list[Any]], _T]) -> _T:
         """What ``read`` gives for each part, as one array or table. ``read`` is also the key."""
+        return self.joined_with_starts(read, join)[0]
 
-        def compute() -> _T:
+    def joined_with_starts(
+        self, read: Callable[[Part], Any], join: Callable[[list[Any]], _T]
+    ) -> tuple[_T, list[int]]:
+        """That, with the position at which each part begins, and the end of the last."""
+
+        def compute() -> tuple[_T, list[int]]:
             known = self._pieces.get(read, [])
             pieces = known + [read(part) for part in self.parts[len(known) :]]
             whole: Any = join(pieces)
-            ends = itertools.accumulate(map(len, pieces), initial=0)
+            starts = list(itertools.accumulate(map(len, pieces), initial=0))
             with self._lock:
                 if read in self._locks:
-                    self._pieces[read] = [whole[a:b] for a, b in itertools.pairwise(ends)]
-            result: _T = whole
-            return result
+                    self._pieces[read] = [whole[a:b] for a, b in itertools.pairwise(starts)]
+            return whole, starts
 
         return self.remembered(read, compute)
 
@@ -72,25 +77,37 @@ class Block:
 
 
 class Blocks:
-    """One stream of a run as blocks, of which those that have not changed stay the same objects."""
+    """One stream of a run as blocks, of which those that have not changed stay the same objects.
 
-    def __init__(self, run: Run, stream: Stream) -> None:
-        self._run, self._stream = run, stream
+    Args:
+        version: Changes when the run does, and spares a look at each file while it does not.
+    """
+
+    def __init__(
+        self, run: Run, stream: Stream, steps: Steps = None, version: Callable[[], object] = object
+    ) -> None:
+        self._run, self._stream, self._steps = run, stream, steps
+        self._version, self._seen = version, object()
         self._lock = threading.Lock()
         self._blocks: dict[tuple[int | str, int], Block] = {}
 
     def current(self) -> list[Block]:
         """In the order of writing. It reads only the journals, and any thread may call it."""
+        version = self._version()
         with self._lock:
-            blocks = {}
-            by_writer = itertools.groupby(self._run.parts(self._stream), _writer)
-            for writer, parts in ((writer, list(parts)) for writer, parts in by_writer):
-                for start in range(0, len(parts), PARTS_PER_BLOCK):
-                    some = parts[start : start + PARTS_PER_BLOCK]
-                    old = self._blocks.get((writer, start))
-                    blocks[writer, start] = old if old and old.parts == some else Block(some, old)
-            self._blocks = blocks
-            return list(blocks.values())
+            if version != self._seen:
+                self._blocks, self._seen = dict(self._listed()), version
+            return list(self._blocks.values())
+
+    def _listed(self) -> Iterator[tuple[tuple[int | str, int], Block]]:
+        for writer, own in itertools.groupby(self._run.parts(self._stream, self._steps), _writer):
+            parts = list(own)
+            for start in range(0, len(parts), PARTS_PER_BLOCK):
+                some, old = (
+                    parts[start : start + PARTS_PER_BLOCK],
+                    self._blocks.get((writer, start)),
+                )
+                yield (writer, start), old if old and old.parts == some else Block(some, old)
 
 
 def _writer(part: Part) -> int | str:

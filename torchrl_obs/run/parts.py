@@ -48,12 +48,21 @@ class Part:
     hidden_from: float
     replaced: Sequence[int]
 
+    @property
+    def _is_filtered(self) -> bool:
+        return self.asked != EVERY_STEP or self.hidden_from < math.inf or bool(self.replaced)
+
+    def count(self) -> int:
+        """How many rows it has. For most parts that takes no read."""
+        table = self.read([]) if self._is_filtered else self.read_stored([])
+        return 0 if table is None else len(table)
+
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:
         schema = schema_of(self.stream, columns)
         table = self.read_stored([name for name in schema.names if name not in _ADDED])
         if table is None:
             return schema.empty_table()
-        if self.asked != EVERY_STEP or self.hidden_from < math.inf or self.replaced:
+        if self._is_filtered:
             steps = pc.fill_null(table["step"], -1).to_numpy()
             visible = (steps < self.hidden_from) & ~np.isin(steps, self.replaced)
             if self.asked != EVERY_STEP:

@@ -1,27 +1,63 @@
-"""Find rollouts in a run of any size, one part at a time."""
+"""Filter, rank and fetch rollouts in a run of any size, one block at a time."""
 
-import json
-from collections.abc import Iterable
-from functools import reduce
+import bisect
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from torchrl_obs.recording.records import TEXT_COLUMNS, Turn
+from torchrl_obs.run import rollout_columns as columns
+from torchrl_obs.run.blocks import Block
 from torchrl_obs.run.parts import Part, schema_of
+from torchrl_obs.run.segments import EVERY_STEP, StepRange
+
+
+@dataclasses.dataclass(frozen=True)
+class Query:
+    """Which rollouts, in which order. Among equals those with text come first, and NaN comes last.
+
+    Attributes:
+        by: The column to rank by, highest first, or ``reward/NAME`` for a component.
+        ascending: Lowest first.
+        text: Keep only rollouts whose text holds this, in any letter case.
+        near: When ranking by step, put the steps nearest to this one first.
+    """
+
+    by: str = "step"
+    ascending: bool = False
+    text: str | None = None
+    near: int | None = None
+    steps: StepRange = EVERY_STEP
+    min_reward: float | None = None
+    max_reward: float | None = None
+    truncated: bool | None = None
+    group: str | None = None
+    prompt: str | None = None
+
+
+class Place(NamedTuple):
+    """Where a rollout is: in which of the blocks and where in that, and so in which part."""
+
+    block: int
+    position: int
+    part: Part
+    row: int
+
+
+class Counts(NamedTuple):
+    """How many rollouts matched, how many their steps have, and of how many the text is gone."""
+
+    matched: int
+    searched: int
+    text_left_out: int
 
 
 class Found(NamedTuple):
-    """The result of a search.
-
-    Attributes:
-        rows: The first rollouts in the order asked for.
-        matched: How many rollouts matched.
-        searched: How many there were.
-        text_left_out: Of how many of those only the numbers were kept.
-    """
+    """The first rollouts in the order asked for, and the fields of :class:`Counts`."""
 
     rows: pa.Table
     matched: int
@@ -37,70 +73,101 @@ def find_samples(
     text: str | None = None,
     near: int | None = None,
 ) -> Found:
-    """The top ``limit`` rollouts. Among equals those with text come first, and NaN comes last.
+    """The top ``limit`` rollouts of ``Run.parts("samples")``, with one part in memory at a time."""
+    places, counts = rank((Block([p]) for p in parts), Query(by, ascending, text, near), limit)
+    return Found(pa.concat_tables([schema_of("samples").empty_table(), *fetch(places)]), *counts)
 
-    Args:
-        parts: From ``Run.parts("samples")``.
-        limit: How many to return.
-        by: The column to rank by, highest first.
-        ascending: Lowest first.
-        text: Keep only rollouts whose text holds this, in any letter case.
-        near: When ranking by step, put the steps nearest to this one first.
-    """
-    columns = [by, "text_left_out", *(TEXT_COLUMNS if text else ())]
-    seen: list[Part] = []
-    # A column per candidate: its rank, whether it lacks text, its part and its row there.
+
+def rank(
+    blocks: Iterable[Block], query: Query, limit: int, skip: int = 0
+) -> tuple[list[Place], Counts]:
+    """The ``limit`` rollouts that follow the first ``skip``."""
+    seen: list[tuple[Sequence[Part], list[int]]] = []
+    # A column per candidate: its rank, whether it lacks text, its block and its position there.
     candidates = [np.empty((4, 0))]
-    held = matched = searched = left_out = 0
-    for part in parts:
-        table = part.read(columns)
-        rank = table[by].cast(pa.float64(), safe=False).to_numpy()
-        if by == "step" and near is not None:
-            rank = -np.abs(rank - near)
-        lacks_text = table["text_left_out"].to_numpy()
-        rows = np.flatnonzero(_holds(table, text)) if text else np.arange(len(table))
-        searched += len(table)
-        left_out += int(lacks_text.sum())
-        matched += len(rows)
-        held += len(rows)
-        rank = rank[rows] if ascending else -rank[rows]
-        candidates.append(np.array([rank, lacks_text[rows], np.full(len(rows), len(seen)), rows]))
-        seen.append(part)
-        if held > 2 * limit:
-            candidates, held = [_top(candidates, limit)], limit
-    best = _fetch(seen, *_top(candidates, limit)[2:].astype(int))
-    return Found(best, matched, searched, left_out)
-
-
-def _top(candidates: list[np.ndarray], limit: int) -> np.ndarray:
+    totals, held, count = np.zeros(3, int), 0, skip + limit
+    for block in blocks:
+        best, counts = block.remembered((query, count), partial(_best, block, query, count))
+        candidates.append(np.insert(best, 2, len(seen), axis=0))
+        seen.append((block.parts, columns.part_starts(block)))
+        totals += counts
+        if (held := held + best.shape[1]) > 4 * count:
+            joined = np.hstack(candidates)
+            candidates, held = [joined[:, _first(joined[0], joined[1] > 0, count)]], count
     joined = np.hstack(candidates)
-    rank, lacks_text = joined[:2]
-    return joined[:, np.lexsort([lacks_text, rank])[:limit]]
+    chosen = joined[2:, np.lexsort([joined[1], joined[0]])[skip:count]].astype(int)
+    places = [place_of(block, position, *seen[block]) for block, position in chosen.T.tolist()]
+    return places, Counts(*totals.tolist())
 
 
-def _fetch(parts: list[Part], part_of: np.ndarray, row_of: np.ndarray) -> pa.Table:
-    tables, positions = [schema_of("samples").empty_table()], []
-    for index in np.unique(part_of):
-        wanted = np.flatnonzero(part_of == index)
-        if len(table := parts[index].read()):  # Empty if its text is damaged, which is reported.
-            tables.append(table.take(row_of[wanted]))
-            positions += wanted.tolist()
-    return pa.concat_tables(tables).take(np.argsort(positions))
+def place_of(block: int, position: int, parts: Sequence[Part], starts: list[int]) -> Place:
+    index = bisect.bisect_right(starts, position) - 1
+    return Place(block, position, parts[index], position - starts[index])
 
 
-def _holds(table: pa.Table, text: str) -> np.ndarray:
-    text = text.encode(errors="backslashreplace").decode()  # As lone surrogates are stored.
+def fetch(places: Sequence[Place]) -> list[pa.Table]:
+    """A table of one row for each. It is empty where the part is damaged, which is reported."""
+    by_part = defaultdict(list)
+    for index, place in enumerate(places):
+        by_part[id(place.part)].append(index)
+    rows = {}
+    for indices in by_part.values():
+        table = places[indices[0]].part.read()
+        if len(table):  # A copy, since a slice would keep the whole part in memory.
+            table = table.take([places[index].row for index in indices])
+        rows.update({index: table.slice(row, 1) for row, index in enumerate(indices)})
+    return [rows[index] for index in range(len(places))]
 
-    def matches(strings: Iterable[pa.Array], text: str) -> np.ndarray:
-        found = (pc.match_substring(column, text, ignore_case=True) for column in strings)
-        return reduce(np.logical_or, (np.asarray(pc.fill_null(hit, False)) for hit in found))
 
-    holds = np.array(matches((table[name] for name in TEXT_COLUMNS[:-1]), text))
-    turns = table["turns"].combine_chunks()
-    messages = pc.list_flatten(turns)
-    fields = [messages.field(name) for name in Turn.__struct_fields__ if name != "role"]
-    in_message = matches(fields, text)
-    if (as_in_json := json.dumps(text, ensure_ascii=False)[1:-1]) != text:  # As in a tool call.
-        in_message = in_message | matches(fields, as_in_json)
-    holds[pc.list_parent_indices(turns).to_numpy()[in_message]] = True
-    return holds
+def matching(block: Block, query: Query) -> tuple[np.ndarray, Counts]:
+    """The positions of the rollouts that pass the query's filters."""
+    numbers = columns.numbers(block)
+    kept = np.ones(len(numbers), bool)
+    if query.steps != EVERY_STEP:
+        steps = columns.distinct_steps(block)
+        if not len(steps) or not query.steps.overlaps(StepRange(steps[0], steps[-1])):
+            return np.empty(0, np.intp), Counts(0, 0, 0)
+        kept = (numbers["step"] >= query.steps.low) & (numbers["step"] <= query.steps.high)
+    searched, left_out = np.count_nonzero(kept), np.count_nonzero(kept & numbers["text_left_out"])
+    if query.min_reward is not None:
+        kept &= numbers["reward_total"] >= query.min_reward
+    if query.max_reward is not None:
+        kept &= numbers["reward_total"] <= query.max_reward
+    if query.truncated is not None:
+        kept &= numbers["truncated"] == query.truncated
+    if query.group is not None and kept.any():
+        kept &= columns.has_label(block, "group", query.group)
+    if query.prompt is not None and kept.any():
+        kept &= columns.has_label(block, "prompt", query.prompt)
+    if query.text and kept.any():
+        kept &= columns.has_text(block, query.text)
+    positions = np.flatnonzero(kept)
+    return positions, Counts(len(positions), int(searched), int(left_out))
+
+
+def counted(block: Block, query: Query) -> Counts:
+    return block.remembered(query, lambda: matching(block, query)[1])
+
+
+def _best(block: Block, query: Query, count: int) -> tuple[np.ndarray, Counts]:
+    positions, counts = matching(block, query)
+    if not counts.matched:
+        return np.empty((3, 0)), counts
+    ranks = columns.values(block, query.by)[positions].astype(np.float64, copy=False)
+    if query.by == "step" and query.near is not None:
+        ranks = -np.abs(ranks - query.near)
+    ranks = ranks if query.ascending else -ranks
+    lacks_text = columns.numbers(block)["text_left_out"][positions]
+    best = _first(ranks, lacks_text, count)
+    return np.array([ranks[best], lacks_text[best], positions[best]]), counts
+
+
+def _first(ranks: np.ndarray, lacks_text: np.ndarray, count: int) -> np.ndarray:
+    """The indices that a stable sort would put first, in rising order, found without sorting."""
+    if len(ranks) <= count:
+        return np.arange(len(ranks))
+    last = np.partition(ranks, count - 1)[count - 1]
+    tied = np.isnan(ranks) if np.isnan(last) else ranks == last
+    better = ~tied if np.isnan(last) else ranks < last
+    tiers = [np.flatnonzero(t)[:count] for t in (better, tied & ~lacks_text, tied & lacks_text)]
+    return np.sort(np.concatenate(tiers)[:count])

@@ -187,6 +187,9 @@ class RecordSegment(Segment):
         return [read for read, covered in readers if steps.overlaps(covered)]
 
     def _read(self, sealed: SealedFile, row_group: int, columns: Sequence[str]) -> pa.Table | None:
+        if not columns:
+            rows = sealed.metadata.row_group(row_group).num_rows
+            return pa.table([pa.nulls(rows)], ["step"]).select([])
         with self._reporting_damage("The records"), sealed.open() as file:
             damaged = sealed.damaged_columns(row_group, columns)
             for name in sorted(damaged):

@@ -66,16 +66,13 @@ def summarize_step(run: Run, step: int) -> dict[str, Any]:
     Raises:
         RecordingError: The step has no records. The message names the nearest that do.
     """
-    logged = run.metrics([WALL_TIME, *sorted(run.metric_names())], step).to_pylist()
-    metrics = {name: value for row in logged for name, value in row.items() if value is not None}
-    metrics.pop("step", None)
-    wall_time = metrics.pop(WALL_TIME, math.nan)
+    metrics, wall_time = metrics_at(run, step)
     signals = {name: series.values[0].item() for name, series in each_column(run.signals(step))}
     phases = phase_times(run.parts("phases", step))
     events = run.events(steps=step).to_pylist()
     parts = run.parts("samples", step)
     rollouts = _count_rollouts(parts)
-    if not (logged or phases or events or rollouts["count"]):
+    if not (metrics or wall_time is not None or phases or events or rollouts["count"]):
         nearest = nearest_steps(run, step, ["metrics", "samples", "events", "phases"])
         listed = (
             f"Nearest steps: {', '.join(map(str, nearest))}." if nearest else "It has no steps."
@@ -89,7 +86,7 @@ def summarize_step(run: Run, step: int) -> dict[str, Any]:
     return {
         **_identity(run),
         "step": step,
-        "time": None if math.isnan(wall_time) else wall_time,
+        "time": wall_time,
         "signals": signals,
         "metrics": metrics,
         "phases": phases,
@@ -97,6 +94,15 @@ def summarize_step(run: Run, step: int) -> dict[str, Any]:
         "rollouts": rollouts | {"best": next(iter(best), None), "worst": next(others, None)},
         "problems": run.problems,
     }
+
+
+def metrics_at(run: Run, step: int) -> tuple[dict[str, float], float | None]:
+    """One step's metrics in the order of their names, and the Unix time of its last record."""
+    logged = run.metrics([WALL_TIME, *sorted(run.metric_names())], step).to_pylist()
+    metrics = {name: value for row in logged for name, value in row.items() if value is not None}
+    metrics.pop("step", None)
+    wall_time = metrics.pop(WALL_TIME, math.nan)
+    return metrics, None if math.isnan(wall_time) else wall_time
 
 
 def nearest_steps(run: Run, step: int, streams: Iterable[Stream]) -> list[int]:
@@ -108,9 +114,17 @@ def nearest_steps(run: Run, step: int, streams: Iterable[Stream]) -> list[int]:
         else:
             for part in run.parts(stream):
                 found.update(part.read([])["step"].unique().drop_null().to_pylist())
-    before = max((other for other in found if other < step), default=None)
-    after = min((other for other in found if other > step), default=None)
-    return [other for other in (before, after) if other is not None]
+    return around(np.array(sorted(found), np.int64), step, step)
+
+
+def around(steps: np.ndarray, low: float, high: float) -> list[int]:
+    """Of these rising steps, the last before ``low`` and the first after ``high``.
+
+    >>> around(np.array([0, 10, 20, 30]), 10, 15)
+    [0, 20]
+    """
+    before, after = steps[: steps.searchsorted(low)], steps[steps.searchsorted(high, "right") :]
+    return [*before[-1:].tolist(), *after[:1].tolist()]
 
 
 def run_name(run: Run) -> str:

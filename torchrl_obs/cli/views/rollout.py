@@ -1,11 +1,11 @@
 """One rollout: its numbers, then its conversation."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from torchrl_obs.cli.screen import Cell, Screen, Styled
 from torchrl_obs.cli.views.cells import as_text
+from torchrl_obs.run.conversation import conversation
 from torchrl_obs.text import printable, shorten
 
 _CHARACTERS = 600
@@ -34,7 +34,7 @@ def print_rollout(
 
     facts = listed({label: rollout[key] for label, key in _HEADLINE.items()})
     screen.heading(f"{title}: {facts}{', truncated' if rollout['truncated'] else ''}")
-    fields = [passage(label, text) for label, text in _conversation(rollout)]
+    fields = [passage(label, as_text(content)) for label, content in conversation(rollout)]
     if not fields:
         cause = "was left out of the recording" if rollout["text_left_out"] else "was not logged"
         fields.append(("text", Styled(f"Its text {cause}.", "yellow")))
@@ -43,28 +43,6 @@ def print_rollout(
     if rollout["metadata"]:
         fields.append(passage("metadata", as_text(rollout["metadata"])))
     screen.fields(fields)
-
-
-def _conversation(rollout: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    turns = rollout["turns"] or []
-    # The flat fields mostly repeat a turn.
-    known = {None, *(turn[key] for turn in turns for key in ("content", "thinking"))}
-
-    def flat(*labels: str) -> list[tuple[str, str]]:
-        return [(k, text) for k in labels if (text := rollout[f"{k}_text"]) not in known]
-
-    yield from flat("system", "prompt")
-    for turn in turns:
-        if turn["thinking"]:
-            yield "thinking", turn["thinking"]
-        calls = turn["tool_calls"]
-        if turn["content"] or not calls:
-            yield turn["role"] or "turn", turn["content"] or ""
-        for call in calls if isinstance(calls, list) else filter(None, [calls]):
-            yield "tool call", as_text(call)
-        if turn["details"]:
-            yield "details", as_text(turn["details"])
-    yield from flat("thinking", "completion")
 
 
 def _excerpt(text: str, mark: str) -> str:

@@ -1,0 +1,126 @@
+"""The page of one step, where a click on any curve lands."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from torchrl_obs.doctor.findings import Finding
+from torchrl_obs.run.columns import metric_steps
+from torchrl_obs.run.groups import groups_of
+from torchrl_obs.run.rollout_index import Rollout, RolloutIndex
+from torchrl_obs.run.search import Query
+from torchrl_obs.run.segments import StepRange
+from torchrl_obs.run.summary import around, metrics_at, nearest_steps
+from torchrl_obs.text import shorten
+from torchrl_obs.web.catalog import OpenRun
+from torchrl_obs.web.labels import MAIN_SIGNALS, Label, metric_unit, signal_label
+from torchrl_obs.web.pages.distributions import at_step, rollout_index
+from torchrl_obs.web.pages.rollouts import chosen_page
+from torchrl_obs.web.registry import Page, page
+from torchrl_obs.web.series import signal_series
+from torchrl_obs.web.visit import Visit
+
+GROUPS_PER_PAGE = 64
+_SHOWN_OF_EACH = 2
+_MOST_EVENTS, _MESSAGE_CHARACTERS, _PROMPT_CHARACTERS = 200, 4000, 200
+
+
+@page("step")
+def step_page(visit: Visit) -> Page:
+    run, index = visit.run, rollout_index(visit.run)
+    with_rollouts = index.steps()
+    known = [run.cached("metric steps", lambda: metric_steps(run.run)), with_rollouts]
+    step = visit.integer("step")
+    if step is None:
+        step = max((int(steps[-1]) for steps in known if len(steps)), default=0)
+    neighbours = [other for steps in known for other in around(steps, step, step)]
+    if not any(map(len, known)):
+        neighbours = nearest_steps(run.run, step, ["events", "phases"])
+    metrics, wall_time = metrics_at(run.run, step)
+    events = run.run.events(steps=step)
+    nearest = [] if step in with_rollouts else around(with_rollouts, step, step)
+    source = (
+        step if step in with_rollouts else min(nearest, key=lambda n: abs(n - step), default=None)
+    )
+    has_phases = any(part.count() for part in run.run.parts("phases", step))
+    values: dict[str, Any] = {
+        "step": step,
+        "is_empty": not (metrics or len(events) or source == step or has_phases),
+        "previous": max((other for other in neighbours if other < step), default=None),
+        "next": min((other for other in neighbours if other > step), default=None),
+        "time": wall_time,
+        "findings": _findings(run, step),
+        "signals": _signals(run, step),
+        "metrics": [(name, metric_unit(name), value) for name, value in metrics.items()],
+        "event_count": len(events),
+        "events": [
+            event | {"message": shorten(event["message"] or "", _MESSAGE_CHARACTERS)}
+            for event in events[:_MOST_EVENTS].to_pylist()
+        ],
+        "nearest": nearest,
+        "source": source,
+    }
+    if source is not None:
+        values |= _extremes(index, source) | _groups(visit, index, source)
+        values["histogram"] = at_step(index, "reward", source)
+    return Page("step.html", values)
+
+
+def _findings(run: OpenRun, step: int) -> list[Finding]:
+    report = run.report()
+    return [
+        finding
+        for finding in (report.findings if report else [])
+        if finding.onset_step
+        <= step
+        <= (math.inf if finding.end_step is None else finding.end_step)
+    ]
+
+
+def _signals(run: OpenRun, step: int) -> list[tuple[Label, float, float | None]]:
+    """Each main signal that has a value at this step, and its value before."""
+    found, series = [], signal_series(run)
+    for name in filter(series.__contains__, MAIN_SIGNALS):
+        steps, values = series[name]
+        if (at := int(np.searchsorted(steps, step))) < len(steps) and steps[at] == step:
+            before = values[at - 1].item() if at else None
+            found.append((signal_label(name), values[at].item(), before))
+    return found
+
+
+def _extremes(index: RolloutIndex, step: int) -> dict[str, Any]:
+    def top(ascending: bool, count: int) -> tuple[list[Rollout], int]:
+        rows, counts = index.find(
+            Query("reward_total", ascending, steps=StepRange(step, step)), count
+        )
+        return rows, counts.matched
+
+    best, count = top(False, _SHOWN_OF_EACH)
+    best = best[: max(1, count // 2)]
+    # Where rewards are equal, the best rollouts are also the first of the worst.
+    taken = {row["number"] for row in best}
+    worst = [row for row in top(True, 2 * _SHOWN_OF_EACH)[0] if row["number"] not in taken]
+    worst = worst[:_SHOWN_OF_EACH]
+    is_ranked = len({repr(row["reward_total"]) for row in best + worst}) > 1
+    return {"rollout_count": count, "best": best, "worst": worst, "is_ranked": is_ranked}
+
+
+def _groups(visit: Visit, index: RolloutIndex, step: int) -> dict[str, Any]:
+    groups = groups_of(index.blocks(step))
+    if all(group.size == 1 for group in groups):
+        groups = []
+    groups.sort(key=lambda group: -math.inf if math.isnan(group.mean) else -group.mean)
+    number, pages = chosen_page(visit, "groups", len(groups), GROUPS_PER_PAGE)
+    shown = groups[(number - 1) * GROUPS_PER_PAGE :][:GROUPS_PER_PAGE]
+    prompts = {
+        row["number"]: (row["prompt_text"] or "")[:_PROMPT_CHARACTERS]
+        for row in index.numbered(step, [group.first for group in shown])
+    }
+    return {
+        "groups": [(group, prompts.get(group.first)) for group in shown],
+        "group_count": len(groups),
+        "all_equal_count": sum(group.all_equal for group in groups),
+        "group_page": number,
+        "group_pages": pages,
+    }
