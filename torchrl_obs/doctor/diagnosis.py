@@ -12,7 +12,7 @@ from torchrl_obs.doctor.halt import HaltPolicy
 from torchrl_obs.doctor.live import OPTIM_STEPS, LiveChecker
 from torchrl_obs.doctor.observations import Observations
 from torchrl_obs.doctor.registry import signatures
-from torchrl_obs.doctor.rollout_signals import rollout_signals
+from torchrl_obs.doctor.rollout_signals import COLUMNS, rollout_signals
 from torchrl_obs.run.columns import each_column
 from torchrl_obs.run.run import Run
 
@@ -36,7 +36,7 @@ def examine(run: RunSource, config: ConfigSource = None) -> Report:
     config, run = load_config(config), _opened(run)
     series = dict(each_column(run.signals()))
     if "reward_mean" not in series:
-        series = rollout_signals(run) | series
+        series = rollout_signals(run.samples(COLUMNS)) | series
     seen = Observations(series, run)
     return with_context(run_checks(seen, signatures().values(), config), run)
 

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from torchrl_obs.recording.metric_frames import Series
-from torchrl_obs.run.run import Run
 
+COLUMNS = ("group_id", "reward_total", "completion_len", "truncated")
 _SOURCES = {
     "reward_mean": "reward_total_mean",
     "reward_std": "reward_total_stddev",
@@ -15,9 +15,8 @@ _SOURCES = {
 }
 
 
-def rollout_signals(run: Run) -> dict[str, Series]:
+def rollout_signals(rollouts: pa.Table) -> dict[str, Series]:
     """The mean reward and its spread, the length, the truncation and the all-equal groups."""
-    rollouts = run.samples(["group_id", "reward_total", "completion_len", "truncated"])
     if not len(rollouts):
         return {}
     means = [(name, "mean") for name in ("reward_total", "completion_len", "truncated")]

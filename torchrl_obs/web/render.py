@@ -1,8 +1,9 @@
 """Turn a template into a page of the dashboard, or into one file that needs nothing else."""
 
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import jinja2
 from markupsafe import Markup
@@ -15,6 +16,8 @@ from torchrl_obs.web.formats import FILTERS
 if TYPE_CHECKING:
     from torchrl_obs.web.visit import Visit
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
 
 def render(template: str, values: dict[str, Any], visit: "Visit | None" = None) -> str:
     """A page for the server, which fetches its scripts and charts."""
@@ -24,6 +27,20 @@ def render(template: str, values: dict[str, Any], visit: "Visit | None" = None) 
 def render_standalone(template: str, values: dict[str, Any], visit: "Visit | None" = None) -> str:
     """A page that holds its scripts and figures. Only ``chart`` needs a ``visit``."""
     return _environment().get_template(template).render(values, visit=visit, standalone=True)
+
+
+def template_function(function: _Function) -> _Function:
+    """Let every template call this function by its name."""
+    _environment().globals[function.__name__] = function
+    return function
+
+
+def is_own_page(path: Path) -> bool:
+    """Whether a file is a page that was written earlier, which a new one may replace."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return b'<meta name="generator" content="torchrl_obs">' in file.read(256)
 
 
 @cache

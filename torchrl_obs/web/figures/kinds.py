@@ -6,6 +6,8 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
+from torchrl_obs.text import printable
+
 Window = tuple[float, float]
 
 
@@ -147,7 +149,15 @@ class Lanes(Figure, kw_only=True, tag="lanes"):
 
 def to_json(figures: Figure | list[Figure]) -> bytes:
     """Arrays travel as their bytes, which keeps NaN and is quick to read."""
-    return msgspec.json.encode(figures, enc_hook=_encode)
+    return msgspec.json.encode(_printable(msgspec.to_builtins(figures, enc_hook=_encode)))
+
+
+def _printable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return value if "dtype" in value else {key: _printable(v) for key, v in value.items()}
+    if isinstance(value, list | tuple):
+        return [_printable(item) for item in value]
+    return printable(value) if isinstance(value, str) else value
 
 
 def _encode(value: Any) -> Any:

@@ -2,8 +2,6 @@
 
 const POLL_MS = 2000;
 const TYPING_MS = 250;
-// These are the browser's to change, so a link or a form may hold old values of them.
-const CARRIED = ["steps", "smooth", "log"];
 let rendered = readAddress();
 let isCutOff = false;
 let latestLoad = 0;
@@ -58,9 +56,10 @@ async function poll() {
 
 const pollLater = () => setTimeout(poll, document.querySelector("[data-pending]") ? POLL_MS / 5 : POLL_MS);
 
+/** The user may have zoomed or smoothed since a link or a form was written. */
 function withCarried(parameters) {
-  for (const name of CARRIED) {
-    if ((parameters.get(name) ?? "") !== (rendered.get(name) ?? "") && (name === "steps" || parameters.has(name))) continue;
+  const setsSteps = parameters.get("steps") !== rendered.get("steps");
+  for (const name of setsSteps ? ["smooth", "log"] : ["steps", "smooth", "log"]) {
     if (settings.has(name)) parameters.set(name, settings.get(name));
     else parameters.delete(name);
   }
@@ -82,6 +81,7 @@ function submitInPlace(form, { submitter, isTyping = false } = {}) {
   clearTimeout(typingTimer);
   if (!form.checkValidity()) return;
   const filled = [...new FormData(form, submitter)].filter(([, value]) => value !== "");
+  if (!form.elements.steps && rendered.has("steps")) filled.push(["steps", rendered.get("steps")]);
   goInPlace(new URLSearchParams(filled), { replaces: isTyping });
 }
 

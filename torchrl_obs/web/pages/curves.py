@@ -1,0 +1,96 @@
+"""The charts of one run's signals and metrics."""
+
+import numpy as np
+
+from torchrl_obs.recording.metric_frames import Series
+from torchrl_obs.signals import COMPONENT_PREFIX
+from torchrl_obs.web.figures import Curve, Lines
+from torchrl_obs.web.figures.thinning import BUCKETS, curve
+from torchrl_obs.web.labels import Label, metric_unit, signal_label
+from torchrl_obs.web.marks import onset_marks
+from torchrl_obs.web.registry import chart
+from torchrl_obs.web.series import (
+    NOTHING,
+    metric_series,
+    rollout_series,
+    signal_series,
+    step_extent,
+)
+from torchrl_obs.web.visit import Visit, url
+
+MOST_BUCKETS = 2000
+MOST_COMPONENTS = 10
+
+
+@chart("signal")
+def signal_chart(visit: Visit, name: str) -> Lines:
+    signals, label = signal_series(visit.run), signal_label(name)
+    series = signals.get(name, NOTHING)
+    spread = None
+    if name == "reward_mean" and "reward_std" in signals:
+        spread = _at(series.steps, signals["reward_std"])
+    sources = visit.run.cached("signal sources", visit.run.run.signal_sources)
+    note = ", ".join(sources.get(name, ["from the rollouts"]))
+    if spread is not None:
+        note += ", with one standard deviation"
+    return _lines(visit, name, label, [_curve(visit, label.title, series, spread)], note)
+
+
+@chart("derived")
+def derived_chart(visit: Visit, name: str) -> Lines:
+    """A signal that the run did not log, from its rollouts."""
+    label, series = signal_label(name), rollout_series(visit.run).get(name, NOTHING)
+    figure = _lines(visit, name, label, [_curve(visit, label.title, series)], "from the rollouts")
+    figure.empty = "The run logs no such metric, and its rollouts do not tell."
+    return figure
+
+
+@chart("components")
+def components_chart(visit: Visit, _: str) -> Lines:
+    signals = signal_series(visit.run)
+    names = [name for name in signals if name.startswith(COMPONENT_PREFIX)]
+    curves = [
+        _curve(visit, name.removeprefix(COMPONENT_PREFIX), signals[name], share=len(names))
+        for name in names[:MOST_COMPONENTS]
+    ]
+    for place, each in enumerate(curves):
+        each.color = place
+    note = "mean of each" if len(curves) == len(names) else f"{len(curves)} of {len(names)}"
+    return _lines(visit, COMPONENT_PREFIX, Label("Reward by component"), curves, note)
+
+
+@chart("metric")
+def metric_chart(visit: Visit, name: str) -> Lines:
+    drawn = curve(name, *metric_series(visit.run, name), visit.window("steps"))
+    return _lines(visit, name, Label(name, metric_unit(name)), [drawn])
+
+
+def _curve(
+    visit: Visit, name: str, series: Series, spread: np.ndarray | None = None, share: int = 1
+) -> Curve:
+    """A report asks for more buckets, since it cannot fetch detail."""
+    buckets = min(MOST_BUCKETS, max(BUCKETS, (visit.integer("buckets") or 0) // share))
+    return curve(name, *series, visit.window("steps"), spread, buckets)
+
+
+def _lines(visit: Visit, name: str, label: Label, curves: list[Curve], note: str = "") -> Lines:
+    return Lines(
+        title=label.title,
+        unit=label.unit,
+        note=note,
+        curves=curves,
+        axis="steps",
+        x_label="step",
+        extent=step_extent(visit.run),
+        marks=onset_marks(visit.run, name),
+        link=url("step", run=visit.run.name) + "&step={x}",
+        empty="It has no values in view.",
+    )
+
+
+def _at(steps: np.ndarray, series: Series) -> np.ndarray:
+    """Its values at these steps, and NaN where it has none."""
+    if np.array_equal(steps, series.steps):
+        return series.values
+    places = np.searchsorted(series.steps, steps).clip(max=len(series.steps) - 1)
+    return np.where(series.steps[places] == steps, series.values[places], np.nan)
