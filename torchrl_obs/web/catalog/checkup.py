@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 WANTED_FOR_S = 300.0
 
 _FIRST_WAIT_S = 0.05
+# No page waits for the first report on a run this long, and its charts get the GIL first.
+_MANY_STEPS = 20_000
+_HEAD_START_S = 0.3
 _WATCHED_FOR_S = 10.0
 # Of a core, for all reports but each run's first.
 _REPEATS_SHARE = 0.1
@@ -40,6 +43,8 @@ class Checkup:
         self._has_outcome = threading.Event()
         self._first_wanted = math.inf
         self._is_live = self._may_stall = True
+        states = (writer.state for attempt in run.attempts() for writer in attempt.writers)
+        self._is_long = any((s.last_step or 0) - (s.first_step or 0) > _MANY_STEPS for s in states)
         self.report: Report | None = None
         self.error: str | None = None
         self.wanted = self.watched = self.examined = -math.inf
@@ -56,7 +61,8 @@ class Checkup:
 
     def latest(self) -> Report | None:
         """All the calls of a page together wait only briefly for the first."""
-        self._has_outcome.wait(max(0.0, self._first_wanted + _FIRST_WAIT_S - time.monotonic()))
+        if not self._is_long:
+            self._has_outcome.wait(max(0, self._first_wanted + _FIRST_WAIT_S - time.monotonic()))
         return self.report
 
     def news(self) -> object:
@@ -65,6 +71,8 @@ class Checkup:
         return self.error, report and (list(map(str, report.findings)), report.not_checked)
 
     def is_due(self, version: str, now: float) -> bool:
+        if self._is_long and now < self._first_wanted + _HEAD_START_S:
+            return False
         self._schedule.see(version, now)
         return self._schedule.is_due(now, has_ended=not self._is_live, may_stall=self._may_stall)
 

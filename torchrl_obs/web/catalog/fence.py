@@ -5,12 +5,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from torchrl_obs.importers import table, tensorboard, wandb_offline
+from torchrl_obs.importers import table, tensorboard, wandb_chart, wandb_offline
 from torchrl_obs.importers.base import Source
 from torchrl_obs.importers.search import leads_out, owned_entries
 from torchrl_obs.recording.layout import FOLDER, RecordingError
 from torchrl_obs.run.foreign import WEIGHTS
 from torchrl_obs.run.location import Location
+
+# Weights are often kept elsewhere, and W&B links to a log in its cache. No importer that reads a
+# whole folder opens either.
+_NEVER_READ = (*WEIGHTS, ".log")
 
 
 class OutsideError(RecordingError):
@@ -31,29 +35,27 @@ def check_inside(location: Location, root: Path) -> None:
     while pending:
         path = pending.pop()
         if os.path.islink(path) and leads_out(path, root):
-            # Checkpoints are often kept elsewhere, and no reader opens weights.
-            if os.path.isdir(path) or not path.name.endswith(WEIGHTS):
-                raise OutsideError(path, root)
-        elif os.path.isdir(path) and (identity := path.stat()[1:3]) not in seen:
+            raise OutsideError(path, root)
+        if os.path.isdir(path) and (identity := path.stat()[1:3]) not in seen:
             seen.add(identity)
             pending += _links_and_folders(path)
 
 
 def _read_by(location: Location) -> list[Path]:
-    """What else is in a run's folder may lead anywhere, as W&B's link to its cache does."""
+    """What else is in a run's folder may lead anywhere, as a link to its latest checkpoint does."""
     path, importer = location.path, location.importer
     if importer is None:
         return [path / FOLDER]
     source = Source(path)
     if wandb_offline.FORMAT == importer.FORMAT:
         return [path / name for name in source.entries if name.lower().endswith(".wandb")]
-    if importer.FORMAT in (tensorboard.FORMAT, table.FORMAT):
+    if importer.FORMAT in (tensorboard.FORMAT, table.FORMAT, wandb_chart.FORMAT):
         return [path / name for name in owned_entries(importer, source)]
     return [path]
 
 
 def _links_and_folders(folder: Path) -> Iterator[Path]:
     with suppress(FileNotFoundError), os.scandir(folder) as entries:
-        yield from (
-            folder / entry.name for entry in entries if entry.is_symlink() or entry.is_dir()
-        )
+        for entry in entries:
+            if entry.is_dir() or (entry.is_symlink() and not entry.name.endswith(_NEVER_READ)):
+                yield folder / entry.name

@@ -65,7 +65,8 @@ def _part(location: Location, part: str | None) -> Location | None:
     if part is None and len(names) < 2:
         return location._replace(run=next(iter(names), None))
     if part is None:
-        raise PageError(f"That log holds {len(names):,} runs. The list of runs has each.", 404)
+        example = BEFORE_NAME + names[0]
+        raise PageError(f"That log holds {len(names):,} runs. Add a name, as in {example}.", 404)
     run = next((name for name in names if printable(name) == printable(part)), None)
     return None if run is None else location._replace(run=run)
 

@@ -92,7 +92,9 @@ def differing_settings(configs: list[dict[str, Any]]) -> dict[str, list[str | No
     """
     flat = [dict(leaves(config)) for config in configs]
     keys = {row["key"] for other in flat[1:] for row in config_differences(flat[0], other)}
-    return {key: [_text(f[key]) if key in f else None for f in flat] for key in sorted(keys)}
+    # Those that all runs set tell the most.
+    ordered = sorted(keys, key=lambda key: (sum(key not in config for config in flat), key))
+    return {key: [_text(f[key]) if key in f else None for f in flat] for key in ordered}
 
 
 def _names(visit: Visit) -> list[str]:
