@@ -53,6 +53,11 @@ checkpoint:
   every: ${by_model:40,10}  # rounds
   keep: 2
 
+profile:
+  steps: []  # such as [3,4], to keep a Torch Profiler trace of each in run_dir
+  memory: false  # with allocations
+  stacks: false  # with Python's call stacks, which makes a trace several times larger
+
 logger:
   backend: tensorboard  # tensorboard, wandb, csv or a list of them
   wandb_project: torchrl_obs

@@ -24,7 +24,16 @@ def _is_number(value: Any) -> bool:
 
 _RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
     ("sync or async", lambda v: v in ("sync", "async"), ["mode"]),
-    ("true or false", lambda v: type(v) is bool, ["halt", "model.trust_remote_code"]),
+    (
+        "true or false",
+        lambda v: type(v) is bool,
+        ["halt", "model.trust_remote_code", "profile.memory", "profile.stacks"],
+    ),
+    (
+        "a list of steps, such as [3,4]",
+        lambda v: isinstance(v, ListConfig) and all(type(n) is int and 0 <= n < 2**63 for n in v),
+        ["profile.steps"],
+    ),
     ("a whole number, 0 or more", lambda v: type(v) is int and v >= 0, ["seed"]),
     (
         "null or a whole number, 0 or more",
@@ -92,6 +101,8 @@ def check_all_take_effect(cfg: DictConfig, given: list[str]) -> None:
             raise InputError(f"{key} needs mode=async")
         if section == "halt_policy" and cfg.halt is False:
             raise InputError(f"{key} needs halt=true")
+        if key in ("profile.memory", "profile.stacks") and cfg.profile.steps == []:
+            raise InputError(f"{key} needs profile.steps, such as profile.steps=[3,4]")
 
 
 def round_size(cfg: DictConfig) -> int:

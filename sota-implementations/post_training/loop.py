@@ -55,6 +55,11 @@ class Loop:
             success_threshold=cfg.task.success_threshold,
             halt=self.doctor.halt,
             doctor_config=self.doctor.config,
+            profile_steps=cfg.profile.steps,
+            profile_options={
+                "profile_memory": cfg.profile.memory,
+                "with_stack": cfg.profile.stacks,
+            },
         ) as obs:
             obs.set_keys(history="messages")
             source = source_class(self.algorithm, self.task, self.state, obs)

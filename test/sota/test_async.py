@@ -20,6 +20,7 @@ from local_ray import ray_environment
 from readback import tensorboard_curves
 
 from torchrl_obs import Run
+from torchrl_obs.profile.timeline.timeline import read_timeline
 
 # These only keep a hang from blocking the suite.
 RUN_TIMEOUT_S, EXIT_TIMEOUT_S = 600, 60
@@ -168,7 +169,7 @@ def test_learns_and_logs_every_process_to_one_run(recipe, start):
 
 def test_staleness_equals_the_delay_of_weight_sync(start):
     options = ["ray.collectors=2", "ray.rounds_ahead=2", "ray.weight_sync_every=3"]
-    start("grpo", *options, "train.rounds=10", "train.kl_coeff=0.01").finish()
+    start("grpo", *options, "train.rounds=10", "train.kl_coeff=0.01", "profile.steps=[6]").finish()
 
     # Weights leave after rounds 3 and 6, and are first used two rounds later. A round has 2 steps.
     sampled_with = [0] * 10 + [6] * 6 + [12] * 4
@@ -180,6 +181,8 @@ def test_staleness_equals_the_delay_of_weight_sync(start):
     assert curve("policy/kl_to_ref")[0] == pytest.approx(0, abs=1e-9)
     assert len(curve("weight_sync/latency_s")) == 2 * 2
     assert phases_by_process().keys() > {"collector-0", "collector-1"}
+    stages = {stage.stage for stage in read_timeline("run/profiles/step-6", workers=1).stage_rows}
+    assert stages > {"publish_weights", "wait_for_rollouts", "train", "optimizer"}
 
 
 def test_ctrl_c_with_a_stuck_collector_and_then_a_resume_until_the_reward_raises(start):

@@ -60,6 +60,9 @@ class LoggingCalls(ABC):
     def _submit(self, report: Report, step: int | None, when: float | None = None) -> Metrics:
         """Send a report on its way. With no step it belongs to the latest at ``when``, or now."""
 
+    def _reach(self, step: int, *, is_training: bool = False) -> None:  # noqa: B027
+        """What follows belongs to this step."""
+
     def set_keys(self, **keys: NestedKey | None) -> None:
         """Say where batches keep their values. ``None`` restores a default.
 
@@ -108,6 +111,7 @@ class LoggingCalls(ABC):
         """
         given = self._resolve(step)
         if given is not None:
+            self._reach(given, is_training=True)
             self._steps.advance(given)
         step, fields, failed = self._steps.latest, Fields(self._guard), True
         with self._guard("training/*", "Pass the output of a loss, or a tensor."):
@@ -318,7 +322,8 @@ class LoggingCalls(ABC):
         """Log the wall time of a block as ``time/<name>_s``, and record it as a span.
 
         With no ``step`` it belongs to the latest one when the block starts. It does not wait for a
-        GPU, so queued kernels count towards the phase that next does.
+        GPU, so queued kernels count towards the phase that next does. While the Torch Profiler
+        runs, it is also a range in the trace.
 
         Examples:
             >>> from torchrl_obs import PostTrainingLogger
@@ -326,6 +331,8 @@ class LoggingCalls(ABC):
             ...     rollouts = ["..."]
         """
         step = self._resolve(step)
+        if step is not None:
+            self._reach(step)
         with span(
             printable(str(name)),
             lambda phase: self._submit(PhaseReport(phase=phase), step, phase.start),

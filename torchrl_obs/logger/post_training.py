@@ -3,6 +3,7 @@
 import functools
 import os
 import sys
+from collections.abc import Iterable, Mapping
 from typing import Any, Self, get_args
 
 from torchrl_obs.arguments import one_of, optional, real_number, whole_number
@@ -16,6 +17,7 @@ from torchrl_obs.logger.batch.keys import Reduction
 from torchrl_obs.logger.batch.turns import Reading
 from torchrl_obs.logger.calls import LoggingCalls
 from torchrl_obs.logger.legacy import LegacyKeys, warn_of_removal
+from torchrl_obs.logger.profiling import Hooks, StepProfiler
 from torchrl_obs.logger.publisher import Publisher
 from torchrl_obs.logger.remote.actors import Actors
 from torchrl_obs.logger.remote.handle import Handle
@@ -25,6 +27,7 @@ from torchrl_obs.logger.settings import Settings
 from torchrl_obs.logger.steps import Steps
 from torchrl_obs.logger.tensors import Metrics
 from torchrl_obs.recording.endings import end_with_the_process, ending_of, forget
+from torchrl_obs.recording.profiles import PROFILER_PHASE
 from torchrl_obs.recording.recorder import MAX_TEXTS_PER_STEP, Recorder
 from torchrl_obs.recording.state import Ending
 
@@ -68,6 +71,9 @@ class PostTrainingLogger(LoggingCalls):
         halt: ``True`` or a :class:`HaltPolicy`, to have :attr:`should_halt` set once the run is
             lost. Critical findings are printed in any case.
         doctor_config: Thresholds of the doctor's live checks, as for :func:`diagnose`.
+        profile_steps: Run the Torch Profiler while the run is at each of these steps, and keep the
+            traces in ``run_dir``.
+        profile_options: Arguments of ``torch.profiler.profile``, such as ``profile_memory``.
         strict: Raise on a failure, instead of warning.
 
     Examples:
@@ -101,6 +107,8 @@ class PostTrainingLogger(LoggingCalls):
         legacy_keys: LegacyKeys | None = None,
         halt: bool | HaltPolicy = False,
         doctor_config: ConfigSource = None,
+        profile_steps: Iterable[int] = (),
+        profile_options: Mapping[str, Any] | None = None,
         strict: bool = False,
     ) -> None:
         count = functools.partial(whole_number, minimum=1)
@@ -157,6 +165,11 @@ class PostTrainingLogger(LoggingCalls):
         self._will_merge = one_of("merge_ranks", merge_ranks, (False, True))
         self._ranks: Ranks | None = None
         self._actors: Actors | None = None
+        timed = functools.partial(self.phase, PROFILER_PHASE)
+        hooks = Hooks(timed, self._stopwatch.pause, self._stopwatch.resume, self.log_event)
+        role, options = "joined" if join else "trainer", profile_options or {}
+        profiler = StepProfiler(run_dir, role, profile_steps, options, guard, hooks)
+        self._profiler = profiler if profiler.has_steps else None
         if legacy_keys:
             warn_of_removal()
 
@@ -164,8 +177,10 @@ class PostTrainingLogger(LoggingCalls):
         if not (merge_ranks and is_distributed() and own_rank()):
             self._publisher.open(own_rank())
         self._join_ranks()
-        if self._publisher.backends.has_queues:
+        if self._publisher.backends.has_queues or self._profiler:
             self._end_at_exit()
+        if self._profiler:
+            self._profiler.open(steps.latest)
 
     @property
     def halted_by(self) -> Finding | None:
@@ -233,6 +248,10 @@ class PostTrainingLogger(LoggingCalls):
         self._halt(self._doctor.halted_by)
         return metrics
 
+    def _reach(self, step: int, *, is_training: bool = False) -> None:
+        if self._profiler:
+            self._profiler.move_to(step, is_training=is_training)
+
     def _halt(self, finding: Finding | None) -> None:
         if finding and not self._halted_by:
             self._halted_by = finding
@@ -254,6 +273,13 @@ class PostTrainingLogger(LoggingCalls):
     def _end(self, ending: Ending, error: str | None) -> None:
         if ending == "finished" and self._halted_by:
             ending, error = "halted", str(self._halted_by)
+        try:
+            if self._profiler:
+                self._profiler.close(is_finished=ending == "finished")
+        finally:
+            self._close_outputs(ending, error)
+
+    def _close_outputs(self, ending: Ending, error: str | None) -> None:
         try:
             if self._actors:
                 self._actors.close()

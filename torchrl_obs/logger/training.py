@@ -57,11 +57,21 @@ class Stopwatch:
         self._time = start_time
         self._step = start_step
         self.tokens = 0.0
+        self._is_paused = False
+
+    def pause(self) -> None:
+        """No interval that reaches into a pause gives rates."""
+        self._time, self._is_paused = None, True
+
+    def resume(self) -> None:
+        self._is_paused = False
 
     def lap(self, step: int, accumulation: int | None) -> Interval:
         since, earlier, tokens = self._time, self._step, self.tokens
         self._time, self._step, self.tokens = time.time(), step, 0.0
         elapsed = 0.0 if since is None else self._time - since
+        if self._is_paused:
+            self._time = None
         if since and elapsed > _TEN_YEARS_S:
             raise MetricError("start_time is from another clock. Pass time.time().")
         sizes = {"gradient_steps": 1} | ({"optim_steps": accumulation} if accumulation else {})

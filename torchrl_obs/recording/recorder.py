@@ -85,8 +85,7 @@ class Recorder:
         self._budget = TextBudget(optional(count, "max_texts_per_step", max_texts_per_step))
         self._names = MetricNames(self._guard)
         self._step: int | None = count("start_step", start_step) or None
-        # Some launchers say -1 for a process that runs alone.
-        rank = count("rank", max(0, int(os.environ.get("RANK") or 0)) if rank is None else rank)
+        rank = count("rank", launcher_rank() if rank is None else rank)
         description = {
             "algorithm": None if algorithm is None else printable(str(algorithm)),
             "start_step": self._step or 0,
@@ -158,7 +157,8 @@ class Recorder:
         """Record a block as a span on the timeline, and its length as ``time/<name>_s``.
 
         Phases nest. With no ``step`` it belongs to the latest one when the block starts. Before
-        the first step it gives only the span.
+        the first step it gives only the span. While the Torch Profiler runs, it is also a range in
+        the trace.
         """
         step = self._resolve(step)
         with span(self._name(name), lambda phase: self.log_phase(phase, step)):
@@ -255,6 +255,11 @@ class Recorder:
         with self._guard("the name of an event or phase", "Pass a string."):
             return str(name)
         return type(name).__name__
+
+
+def launcher_rank() -> int:
+    """Some launchers say -1 for a process that runs alone."""
+    return max(0, int(os.environ.get("RANK") or 0))
 
 
 def _plain(step: int | None) -> int | None:

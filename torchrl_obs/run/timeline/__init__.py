@@ -15,7 +15,7 @@ from torchrl_obs.run.timeline.totals import PhaseRow, Totals
 
 Stretch = tuple[float, float]
 
-_MOST_IN_A_STRIP = 1500
+_MOST_IN_A_STRIP = 1000
 
 
 class Excerpt(NamedTuple):
@@ -101,17 +101,33 @@ class Timeline:
             return Excerpt(lanes, is_thinned, names, index.name_numbers(), index.depths())
 
     def stretch_of(self, step: int) -> Stretch | None:
-        """When the first group that has this step was at it."""
+        """When the first group that has this step was at it, up to the start of the next."""
         with self._lock:
             for group in self.groups:
                 found = [
-                    (tally.start[row] + shift, tally.end[row] + shift)
+                    (
+                        tally.start[row] + shift,
+                        tally.start[row : row + 2].max(initial=tally.end[row]) + shift,
+                    )
                     for tally, shift in self._tallies(group)
                     if (row := tally.row_of(step)) is not None
                 ]
                 if found:
                     return float(found[0][0]), float(found[-1][1])
             return None
+
+    def step_spans(self, stretch: Stretch, most: int) -> Spans:
+        """The first group's steps, each up to the next. Of more than ``most``, every n-th."""
+        pieces = []
+        with self._lock:
+            for tally, shift in self._tallies(self.groups[0]) if self.groups else ():
+                following = np.append(tally.start[1:], -np.inf)
+                end = np.where(following > tally.start, following, tally.end)
+                spans = Spans(tally.start, end, tally.steps, np.zeros(len(end), np.int32))
+                inside = (end > stretch[0] - shift) & (tally.start < stretch[1] - shift)
+                pieces.append(spans.take(inside & (tally.steps != NO_STEP)).moved(shift))
+        steps = Spans.joined(pieces)
+        return steps.take(slice(None, None, max(1, math.ceil(steps.size / most))))
 
     def steps(self) -> np.ndarray:
         """Those in which the first group has a phase."""
@@ -135,7 +151,7 @@ class Timeline:
             return [times for times in found if times.rows]
 
     def _spans(self, stretch: Stretch, most: int) -> tuple[dict[Lane, Spans], int]:
-        """Each lane of the attempts in ``stretch``, and how many spans there are before thinning."""
+        """Each lane of the attempts in ``stretch``, and the number of spans before thinning."""
         strips = []
         for track in self._index.tracks:
             low = max(stretch[0], self.attempt_starts[track.attempt] - JITTER_S)

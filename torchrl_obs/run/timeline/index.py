@@ -28,7 +28,7 @@ _NUMBERED = re.compile(r"(.+?)[-_ ]?\d+")
 
 
 class Lane(NamedTuple):
-    """``thread`` is empty for the main one. ``twin`` tells apart processes that are called alike."""
+    """``thread`` is empty for the main one. ``twin`` tells apart processes of one name."""
 
     role: str
     process: str

@@ -61,7 +61,7 @@ class Strip:
 
     def _candidates(self, first: int, edges: np.ndarray) -> np.ndarray:
         last = int(edges[-1])
-        if last - first <= _BLOCK * len(edges) // 2:
+        if last - first <= _BLOCK * (2 + len(edges) // 2):
             return np.arange(first, last)
         low, high = -(-first // _BLOCK), last // _BLOCK
         loose = np.arange(first, low * _BLOCK), np.arange(high * _BLOCK, last)

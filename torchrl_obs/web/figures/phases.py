@@ -1,5 +1,7 @@
 """A timeline's phases as figures. A phase has the same colour in all of them."""
 
+import math
+
 import numpy as np
 
 from torchrl_obs.run.timeline import Excerpt, Shares
@@ -13,6 +15,7 @@ _GREY = -1
 _MOST_ROWS = 24
 _MOST_CHARACTERS = 200
 _BUCKETS = 120
+_FEWEST_CYCLES = 12
 
 
 def lanes_figure(title: str, excerpt: Excerpt) -> Lanes:
@@ -36,17 +39,33 @@ def lanes_figure(title: str, excerpt: Excerpt) -> Lanes:
     )
 
 
+def add_step_lane(figure: Lanes, steps: Spans) -> None:
+    """Above the others."""
+    figure.lanes, figure.names = ["steps", *figure.lanes], [*figure.names, "step"]
+    figure.colors = [*(figure.colors or ()), _GREY]
+    figure.lane = np.append(figure.lane + 1, np.zeros(steps.size, np.int32))
+    figure.name = np.append(figure.name, np.full(steps.size, len(figure.names) - 1, np.int32))
+    figure.depth = np.append(figure.depth, np.zeros(steps.size, np.uint8))
+    figure.start, figure.end = (
+        np.append(figure.start, steps.start),
+        np.append(figure.end, steps.end),
+    )
+    figure.step = np.append(() if figure.step is None else figure.step, steps.step)
+
+
 def shares_figure(title: str, shares: Shares, window: Window | None) -> Stack:
     """Steps that share a point count by their time, so that one slow step stands out."""
     shown = within(shares.steps, window)
     steps, seconds = shares.steps[shown], shares.seconds[shown]
-    if len(steps) > _BUCKETS:
-        firsts = np.arange(0, len(steps), -(-len(steps) // _BUCKETS))
+    seconds = np.where(seconds > 1e-7, seconds, 0)  # What rounding leaves of a recount.
+    cycle = _cycle(seconds)
+    size = cycle * math.ceil(len(steps) / cycle / _BUCKETS)
+    if size > 1:
+        firsts = np.arange(0, len(steps) - size + 1, size)
         middles = firsts + np.diff(firsts, append=len(steps)) // 2
         # The first and the last point reach to the ends.
         rows = np.r_[0, np.arange(len(firsts)), -1]
         steps, seconds = steps[np.r_[0, middles, -1]], np.add.reduceat(seconds, firsts)[rows]
-    seconds = np.where(seconds > 1e-7, seconds, 0)  # What rounding leaves of a recount.
     whole = seconds.sum(1)
     steps, values = steps[whole > 0], (seconds[whole > 0] / whole[whole > 0, None]).T
     names = [OUTSIDE, *shares.names, "other phases"]
@@ -54,6 +73,7 @@ def shares_figure(title: str, shares: Shares, window: Window | None) -> Stack:
     return Stack(
         title=title,
         unit="%",
+        note=f"Each point covers {size:,} steps." if size > 1 else "",
         x_label="step",
         axis="steps",
         extent=(int(shares.steps[0]), int(shares.steps[-1])) if len(shares.steps) else None,
@@ -62,6 +82,14 @@ def shares_figure(title: str, shares: Shares, window: Window | None) -> Stack:
         x=steps,
         values=values[columns].astype(np.float32),
     )
+
+
+def _cycle(seconds: np.ndarray) -> int:
+    """After how many steps the large phases recur, as where one generation feeds several steps."""
+    totals = seconds.sum(0)
+    turns = (np.flatnonzero(column) for column in seconds.T[totals > 0.05 * totals.sum()])
+    gaps = (int(np.median(np.diff(rows))) for rows in turns if len(rows) >= _FEWEST_CYCLES)
+    return max(gaps, default=1)
 
 
 def _rows(spans: Spans, depth: np.ndarray) -> np.ndarray:

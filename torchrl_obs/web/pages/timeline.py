@@ -8,13 +8,14 @@ from torchrl_obs.recording.profiles import captured_steps, traces
 from torchrl_obs.run.timeline import Stretch, Timeline
 from torchrl_obs.web.catalog import OpenRun
 from torchrl_obs.web.figures import Figure, Mark
-from torchrl_obs.web.figures.phases import lanes_figure, shares_figure
+from torchrl_obs.web.figures.phases import add_step_lane, lanes_figure, shares_figure
 from torchrl_obs.web.marks import onset_marks
 from torchrl_obs.web.registry import Page, chart, page
-from torchrl_obs.web.render import _environment
+from torchrl_obs.web.render import template_function
 from torchrl_obs.web.visit import Visit, url
 
 MOST_SPANS = 8000
+_MOST_STEPS = 1000
 _STEPS_IN_VIEW = 5
 _LAID_OUT = "The log gives only the length of each phase, so they are laid out in order."
 
@@ -44,6 +45,7 @@ def timeline_values(visit: Visit) -> dict[str, Any]:
     }
 
 
+@template_function
 def step_phases(visit: Visit, step: int) -> dict[str, Any]:
     """What ``step_timeline.html`` needs."""
     return {
@@ -52,29 +54,28 @@ def step_phases(visit: Visit, step: int) -> dict[str, Any]:
     }
 
 
-_environment().globals["step_phases"] = step_phases
-
-
 @chart("timeline")
 def run_lanes(visit: Visit, name: str) -> Figure:
     timeline, step = timeline_of(visit.run), visit.integer("at")
     view = _first_view(timeline, step)
     low, high = visit.window("time") or view
     margin = (high - low) / 4  # So that a drag has something to show at once.
+    stretch = low - margin, high + margin
     # A file has no server to ask, so it gets an outline of the rest too.
-    excerpt = timeline.excerpt((low - margin, high + margin), MOST_SPANS, outline=name == "whole")
+    excerpt = timeline.excerpt(stretch, MOST_SPANS, outline=name == "whole")
     figure = lanes_figure("Phases", excerpt)
+    is_all_there = name == "whole" and not excerpt.is_thinned
+    shown = (0.0, timeline.length) if is_all_there else stretch
+    add_step_lane(figure, timeline.step_spans(shown, _MOST_STEPS))
     figure.axis, figure.extent, figure.view = "time", (0.0, timeline.length), view
     figure.link = _step_link(visit)
     later = list(timeline.attempt_starts.items())[1:]
     figure.marks = [Mark(start, f"attempt {number}") for number, start in later]
-    if step is not None and (stretch := timeline.stretch_of(step)):
-        figure.marks.append(Mark(stretch[0], f"step {step}"))
     notes = [_LAID_OUT if timeline.laid_out else "Time since the first phase."]
     if later:
         notes.append("Pauses between attempts are left out.")
     if excerpt.is_thinned:
-        notes.append("At this zoom, only the longest span of each stretch is drawn.")
+        notes.append("Where spans are too dense to draw, only the longest are.")
     figure.note = " ".join(notes)
     return figure
 
