@@ -56,9 +56,11 @@ def write_checkpoint_video(
     guard = Guard(strict)
     videos: list[Path] = []
     labels = known_labels(iteration, env_steps, guard)
-    with guard(f"the video of {checkpoint}"):
-        with replacing_videos(Path(checkpoint).expanduser(), labels, videos) as drafts:
-            _encode(episodes, drafts, positive_number("fps", fps), channels)
+    with (
+        guard(f"the video of {checkpoint}"),
+        replacing_videos(Path(checkpoint).expanduser(), labels, videos) as drafts,
+    ):
+        _encode(episodes, drafts, positive_number("fps", fps), channels)
     if videos and tensorboard_dir is not None:
         with guard(f"the preview of {checkpoint}"):
             log_preview(videos[0], Path(tensorboard_dir).expanduser(), preview_step(labels))

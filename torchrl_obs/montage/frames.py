@@ -36,7 +36,7 @@ def _frames(episode: Any) -> Iterator[Any]:
             f"An episode of shape {shape} could be one colour frame or several grey ones. "
             "Give it four axes: time, then height, width and channels."
         )
-    step = None
+    step: Any = None
     for step in episode:
         yield _pixels(step) if _is_tensordict(step) else step
     # What the last action led to, such as the fall, is in no step's own pixels.

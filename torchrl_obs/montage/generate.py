@@ -5,10 +5,11 @@ import shlex
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import av
+
 from torchrl_obs.montage.child import run_child
 from torchrl_obs.montage.errors import MontageError
 from torchrl_obs.montage.names import video_name
-from torchrl_obs.montage.planes import av
 from torchrl_obs.montage.rllib.playing import play_checkpoint
 
 _PLACEHOLDER = re.compile(r"\{(checkpoint|video|episodes|explore)\}")

@@ -5,10 +5,11 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import av
 import numpy as np
+from PIL import Image
 
 from torchrl_obs.extras import require_extra
-from torchrl_obs.montage.planes import av
 
 MAX_FRAMES = 300
 MAX_SIDE = 480
@@ -39,8 +40,6 @@ def log_preview(video: Path, log_dir: Path, step: int) -> None:
 
 
 def _to_gif(video: Path) -> tuple[bytes, int, int]:
-    from PIL import Image
-
     with av.open(video) as container:
         stream = container.streams.video[0]
         scale = min(1, MAX_SIDE / max(stream.width, stream.height))

@@ -109,13 +109,14 @@ class VideoOnCheckpoint(RLlibCallback):
 def _log_preview(algorithm: Any, video: Path, step: int) -> None:
     storage = algorithm._storage
     if storage is None:
-        return preview.log_preview(video, Path(algorithm.logdir), step)
+        preview.log_preview(video, Path(algorithm.logdir), step)
+        return
     # Under Tune, logdir is a scratch folder, and the trial's curves may be in a bucket.
     with TemporaryDirectory() as folder:
         preview.log_preview(video, Path(folder), step)
         destination = f"{storage.trial_fs_path}/{preview.FOLDER}"
         storage.storage_filesystem.create_dir(destination)
-        return pyarrow.fs.copy_files(  # type: ignore[no-any-return]
+        pyarrow.fs.copy_files(
             str(Path(folder, preview.FOLDER)),
             destination,
             destination_filesystem=storage.storage_filesystem,

@@ -36,9 +36,9 @@ def play_checkpoint(
     timeout_s: float | None = None,
 ) -> None:
     """Write ``video_000.mp4``, ... into ``folder``. This runs the checkpoint's code."""
-    if (checkpoint / "policies").is_dir():
-        raise MontageError(f"{OLD_API_STACK}. {_OWN_COMMAND}")
     if not (checkpoint / CONFIG_FILE).is_file():
+        if (checkpoint / "policies").is_dir():
+            raise MontageError(f"{OLD_API_STACK}. {_OWN_COMMAND}")
         raise MontageError(
             f"The checkpoint is not RLlib's: it has no {CONFIG_FILE}. {_OWN_COMMAND}"
         )

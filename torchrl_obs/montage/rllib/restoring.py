@@ -16,7 +16,7 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
-from ray.tune.registry import register_env, registry_contains_env, registry_get_env
+from ray.tune.registry import ENV_CREATOR, _global_registry, register_env
 
 from torchrl_obs.montage.errors import MontageError
 from torchrl_obs.montage.names import ENV_STEPS
@@ -30,7 +30,8 @@ def save_environment(env: Any, checkpoint: Path) -> None:
     """Keep what a name was registered as, with Tune or with Gymnasium."""
     if not isinstance(env, str):
         return
-    if registered := registry_get_env(env) if registry_contains_env(env) else gym.registry.get(env):
+    in_tune = _global_registry.contains(ENV_CREATOR, env)
+    if registered := _global_registry.get(ENV_CREATOR, env) if in_tune else gym.registry.get(env):
         with open_destination(checkpoint / ENVIRONMENT_FILE, force=True) as file:
             cloudpickle.dump(registered, file)
 
@@ -49,9 +50,10 @@ def playing_config(checkpoint: Path) -> Any:
     config.env_runners(num_env_runners=0, num_envs_per_env_runner=1, gym_env_vectorize_mode="sync")
     # Or a step that always fails would be tried for ever.
     config.fault_tolerance(restart_failed_sub_environments=False)
+    made_by_gymnasium = False
     if isinstance(config.env, str):
         _register(config.env, checkpoint / ENVIRONMENT_FILE)
-    made_by_gymnasium = isinstance(config.env, str) and not registry_contains_env(config.env)
+        made_by_gymnasium = not _global_registry.contains(ENV_CREATOR, config.env)
     # A creator of the user's may refuse a key that it does not know.
     if made_by_gymnasium or "render_mode" in config.env_config:
         config.env_config = {**config.env_config, "render_mode": _RGB}
