@@ -75,6 +75,11 @@ class RolloutIndex:
                 position -= starts[-1]
         return _rollouts(blocks, places)
 
+    def rewarded_with_nan(self, step: int, limit: int) -> list[Rollout]:
+        numbers = map(columns.numbers, self.blocks(step))
+        is_nan = [some["has_reward"] & np.isnan(some["reward_total"]) for some in numbers]
+        return self.numbered(step, (np.flatnonzero(np.hstack([[], *is_nan]))[:limit] + 1).tolist())
+
     def reward_by_step(self, query: Query) -> tuple[Series, np.ndarray]:
         """The mean reward of the matching rollouts at each step, and its standard deviation."""
         steps, rewards = [np.empty(0, np.int64)], [np.empty(0)]

@@ -12,7 +12,6 @@ from torchrl_obs.run.strict_json import to_json
 
 _END_CHARACTERS, _AROUND_MATCH, _LEAST_FOLD = 400, 150, 200
 _MATCHES_IN_VIEW, _MOST_MARKS = 3, 200
-_END_PASSAGES = 5
 # Of one card's folded text, this much is in the page. The rest is on the rollout's own.
 _FOLDED_CHARACTERS = 20_000
 _KINDS = {
@@ -49,7 +48,10 @@ class Passage:
 def passages(rollout: Mapping[str, Any]) -> list[tuple[str, str]]:
     """The label and the text of each message, and then of the metadata."""
     metadata = [("metadata", rollout["metadata"])] if rollout.get("metadata") else []
-    return [(label, _outlined(content)) for label, content in [*conversation(rollout), *metadata]]
+    return [
+        (label, _outlined(_unwrapped(content) if label == "tool call" else content))
+        for label, content in [*conversation(rollout), *metadata]
+    ]
 
 
 def shared_opening(rollouts: Sequence[Mapping[str, Any]]) -> list[tuple[str, str]]:
@@ -64,32 +66,32 @@ def shared_opening(rollouts: Sequence[Mapping[str, Any]]) -> list[tuple[str, str
     ]
 
 
-def transcript(texts: list[tuple[str, str]], sought: str = "", full: bool = False) -> list[Passage]:
-    """Unless ``full``, its size is bounded, whatever the size of the text."""
+def transcript(texts: list[tuple[str, str]], sought: str, ends: int | None) -> list[Passage]:
+    """The first and the last ``ends`` messages and a few that match, each folded if it is long.
+
+    With ``None`` it is all of the text.
+    """
     forms = sorted(spellings(sought), key=len, reverse=True)
-    pattern = re.compile("|".join(map(re.escape, forms)) if sought else r"\A(?!)", re.IGNORECASE)
+    pattern = re.compile("|".join(map(re.escape, forms)), re.IGNORECASE)
+
+    def marks_in(text: str) -> list[tuple[int, int]]:
+        found = itertools.islice(pattern.finditer(text), _MOST_MARKS if sought else 0)
+        return [match.span() for match in found]
+
     kept = list(range(len(texts)))
-    if not full and len(texts) > 2 * _END_PASSAGES + 2:
-        middle = kept[_END_PASSAGES:-_END_PASSAGES] if sought else []
-        hits = itertools.islice(
-            (n for n in middle if pattern.search(texts[n][1])), _MATCHES_IN_VIEW
-        )
-        kept[_END_PASSAGES:-_END_PASSAGES] = hits
+    if ends and len(texts) > 2 * ends + 2:
+        hits = (index for index in kept[ends:-ends] if marks_in(texts[index][1]))
+        kept[ends:-ends] = itertools.islice(hits, _MATCHES_IN_VIEW)
     room, result = _FOLDED_CHARACTERS, []
     for before, index in itertools.pairwise([-1, *kept]):
         label, text = texts[index]
-        kind, stretches = _KINDS.get(label, "other"), []
-        marks = (
-            [m.span() for m in itertools.islice(pattern.finditer(text), _MOST_MARKS)]
-            if sought
-            else []
-        )
-        for start, end, is_folded in [(0, len(text), False)] if full else _cuts(text, marks, kind):
+        kind, marks, stretches = _KINDS.get(label, "other"), marks_in(text), []
+        for start, end, is_folded in _cuts(text, marks, kind) if ends else [(0, len(text), False)]:
             folded = end - start if is_folded else 0
             fits = folded <= room
             room -= folded if fits else 0
             stretches.append(Stretch(_pieces(text, start, end, marks) if fits else [], folded))
-        result.append(Passage(label, kind, stretches, index - before - 1))
+        result.append(Passage(label, kind, stretches if text else [], index - before - 1))
     return result
 
 
@@ -127,6 +129,14 @@ def _pieces(text: str, start: int, end: int, marks: list[tuple[int, int]]) -> li
     ]
     ends = [start, *itertools.chain.from_iterable(inside), end]
     return [text[low:high] for low, high in itertools.pairwise(ends)]
+
+
+def _unwrapped(call: Any) -> Any:
+    """Chat templates wrap the name and the arguments in ``{"type": "function", "function": ...}``."""
+    inner = call.get("function") if isinstance(call, dict) else None
+    if not isinstance(inner, dict) or inner.keys() & call.keys():
+        return call
+    return inner | {key: value for key, value in call.items() if "function" not in (key, value)}
 
 
 def _outlined(value: Any, indent: str = "") -> str:

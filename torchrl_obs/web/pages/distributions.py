@@ -63,7 +63,6 @@ def over_time(visit: Visit, name: str) -> Figure:
         ),
         values=shares,
         x_span=(start, start + width * shares.shape[1]),
-        y_label=name,
     )
     if bins.levels is None:
         figure.y_span = bins.edges[0], bins.edges[-1]
@@ -76,7 +75,7 @@ def at_step(index: RolloutIndex, name: str, step: int) -> Figure | None:
     """``None`` if no rollout of the step has a value."""
     if (found := distribution(index.blocks(step), COLUMNS[name])) is None:
         return None
-    title, note, counts = f"Rollouts by {name}", _note(found), found.counts.sum(axis=1)
+    title, note, counts = f"{name.capitalize()} histogram", _note(found), found.counts.sum(axis=1)
     if (levels := found.bins.levels) is not None:
         labels, values = _labels(levels)[::-1], counts[np.newaxis, ::-1]
         return Bars(title=title, note=note, labels=labels, names=["rollouts"], values=values)

@@ -48,7 +48,7 @@ def rollouts(visit: Visit) -> Page:
         "tab": "rollouts",
         "query": asked,
         "sort": sort,
-        "sorts": list(sorts),
+        "sorts": [(name, name) for name in sorts],
         "ends": [int(end) if math.isfinite(end) else None for end in asked.steps],
         "until": until if math.isfinite(until) and counts.matched else None,
         "newer": newer,

@@ -1,5 +1,6 @@
 """The page of one step, where a click on any curve lands."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from torchrl_obs.doctor.findings import Finding
 from torchrl_obs.run.columns import metric_steps
 from torchrl_obs.run.groups import groups_of
-from torchrl_obs.run.rollout_index import Rollout, RolloutIndex
+from torchrl_obs.run.rollout_index import RolloutIndex
 from torchrl_obs.run.search import Query
 from torchrl_obs.run.segments import StepRange
 from torchrl_obs.run.summary import around, metrics_at, nearest_steps
@@ -90,20 +91,17 @@ def _signals(run: OpenRun, step: int) -> list[tuple[Label, float, float | None]]
 
 
 def _extremes(index: RolloutIndex, step: int) -> dict[str, Any]:
-    def top(ascending: bool, count: int) -> tuple[list[Rollout], int]:
-        rows, counts = index.find(
-            Query("reward_total", ascending, steps=StepRange(step, step)), count
-        )
-        return rows, counts.matched
-
-    best, count = top(False, _SHOWN_OF_EACH)
-    best = best[: max(1, count // 2)]
-    # Where rewards are equal, the best rollouts are also the first of the worst.
-    taken = {row["number"] for row in best}
-    worst = [row for row in top(True, 2 * _SHOWN_OF_EACH)[0] if row["number"] not in taken]
-    worst = worst[:_SHOWN_OF_EACH]
+    query = Query("reward_total", steps=StepRange(step, step))
+    best, counts = index.find(query, _SHOWN_OF_EACH)
+    best = best[: max(1, counts.matched // 2)]
+    lowest = index.find(dataclasses.replace(query, ascending=True), 2 * _SHOWN_OF_EACH)[0]
+    # A reward that is NaN sorts last, and is the one that most needs a look.
+    others = {row["number"]: row for row in index.rewarded_with_nan(step, 1) + lowest}
+    for row in best:  # Where rewards are equal, the best are also the first of the worst.
+        others.pop(row["number"], None)
+    worst = list(others.values())[:_SHOWN_OF_EACH]
     is_ranked = len({repr(row["reward_total"]) for row in best + worst}) > 1
-    return {"rollout_count": count, "best": best, "worst": worst, "is_ranked": is_ranked}
+    return {"rollout_count": counts.matched, "best": best, "worst": worst, "is_ranked": is_ranked}
 
 
 def _groups(visit: Visit, index: RolloutIndex, step: int) -> dict[str, Any]:
