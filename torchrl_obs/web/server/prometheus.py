@@ -25,8 +25,9 @@ GAUGES = {
     "planned_steps": ("The steps that the run was told it would take.", ["run"]),
     "heartbeat_timestamp_seconds": ("When the run last showed that it is alive.", ["run"]),
     "signal": ("A signal's latest value.", ["run", "signal"]),
-    "findings": ("The doctor's findings that still go on.", ["run", "severity"]),
-    "finding_onset_step": ("Where each of them began.", ["run", "signature", "severity"]),
+    "findings": ("The doctor's findings.", ["run", "severity"]),
+    "finding_onset_step": ("Where a finding began.", ["run", "signature", "severity"]),
+    "finding_end_step": ("Where it ended, if it has.", ["run", "signature", "severity"]),
 }
 
 # A gauge, its value, and its labels after the run.
@@ -73,13 +74,10 @@ def _of_run(run: OpenRun) -> Iterator[_Reading]:
 
 
 def _of_report(report: Report) -> Iterator[_Reading]:
-    ongoing = {
-        (finding.signature, finding.severity): finding.onset_step
-        for finding in report.findings
-        if finding.end_step is None
-    }
-    counts = Counter(severity for _, severity in ongoing)
+    counts = Counter(finding.severity for finding in report.findings)
     for severity in SEVERITIES:
         yield "findings", counts[severity], [severity]
-    for labels, onset in ongoing.items():
-        yield "finding_onset_step", onset, list(labels)
+    for finding in report.findings:
+        labels = [finding.signature, finding.severity]
+        yield "finding_onset_step", finding.onset_step, labels
+        yield "finding_end_step", finding.end_step, labels
