@@ -29,6 +29,12 @@ def render_standalone(template: str, values: dict[str, Any], visit: "Visit | Non
     return _environment().get_template(template).render(values, visit=visit, standalone=True)
 
 
+def prepare(*templates: str) -> None:
+    """Compile these templates now, while there is nothing else to do."""
+    for template in templates:
+        _environment().get_template(template)
+
+
 def template_function(function: _Function) -> _Function:
     """Let every template call this function by its name."""
     _environment().globals[function.__name__] = function

@@ -134,6 +134,8 @@ class Lanes(Figure, kw_only=True, tag="lanes"):
         depth: 0, or how many spans of its lane it lies within.
         step: Shown on hover, and put for ``{x}`` in ``link``. NaN for none.
         colors: As in :class:`Stack`.
+        numbered: The place of a name whose spans are labelled with their step, and which the
+            legend leaves out.
     """
 
     lanes: list[str]
@@ -144,6 +146,7 @@ class Lanes(Figure, kw_only=True, tag="lanes"):
     end: np.ndarray
     depth: np.ndarray
     step: np.ndarray | None = None
+    numbered: int | None = None
     colors: list[int] | None = None
 
 

@@ -2,13 +2,13 @@
 
 import json
 from bisect import bisect
-from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import pyarrow.compute as pc
 
+from torchrl_obs.doctor.diff.configs import leaves
 from torchrl_obs.montage.names import FILM
 from torchrl_obs.signals import COMPONENT_PREFIX
 from torchrl_obs.text import shorten
@@ -115,19 +115,15 @@ def _events(run: OpenRun) -> dict[str, dict[str, Any]]:
     }
 
 
-def _settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    rows = list(_flattened(config, ""))
+def _settings(config: dict[str, Any]) -> dict[str, Any]:
+    rows = [(key, _setting_text(value)) for key, value in leaves(config)]
     lengths = accumulate(len(key) + len(value) + 20 for key, value in rows)
     return {"count": len(rows), "rows": rows[: bisect(list(lengths), _CONFIG_CHARACTERS)]}
 
 
-def _flattened(config: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
-    for key, value in config.items():
-        if isinstance(value, dict) and value:
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            yield f"{prefix}{key}", shorten(text, _LONGEST_VALUE)
+def _setting_text(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return shorten(text, _LONGEST_VALUE)
 
 
 def _film(visit: Visit) -> Path | None:

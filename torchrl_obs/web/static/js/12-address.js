@@ -1,7 +1,8 @@
 // Zoom, smoothing and scale live in the address, so that it brings back the view.
 // A file keeps them after its #, since a browser lets it change nothing else.
 
-const readAddress = () => new URLSearchParams(STANDALONE ? location.hash.slice(1) : location.search);
+const readAddress = () =>
+  new URLSearchParams(STANDALONE ? location.hash.slice(1) : location.search);
 let settings = readAddress();
 let addressTimer;
 

@@ -2,17 +2,33 @@
 
 const SCALES = {
   "%": [[0.01, "%"]],
-  s: [[1e-6, " µs"], [1e-3, " ms"], [1, " s"]],
-  B: [[1, " B"], [2 ** 10, " KiB"], [2 ** 20, " MiB"], [2 ** 30, " GiB"], [2 ** 40, " TiB"]],
+  s: [
+    [1e-6, " µs"],
+    [1e-3, " ms"],
+    [1, " s"],
+  ],
+  B: [
+    [1, " B"],
+    [2 ** 10, " KiB"],
+    [2 ** 20, " MiB"],
+    [2 ** 30, " GiB"],
+    [2 ** 40, " TiB"],
+  ],
 };
-const LARGE = [[1, ""], [1e3, "k"], [1e6, "M"], [1e9, "G"]];
+const LARGE = [
+  [1, ""],
+  [1e3, "k"],
+  [1e6, "M"],
+  [1e9, "G"],
+];
 
 const scaleFor = (size, scales) => scales.findLast(([factor]) => size >= factor) ?? scales[0];
 
 function digitsText(value, digits) {
   const size = Math.abs(value);
   if (!Number.isFinite(value)) return String(value).replace("Infinity", "∞");
-  if (size >= 1e15 || (size && size < 1e-4)) return Number(value.toPrecision(digits)).toExponential();
+  if (size >= 1e15 || (size && size < 1e-4))
+    return Number(value.toPrecision(digits)).toExponential();
   const whole = size < 1 ? 0 : Math.floor(Math.log10(size)) + 1;
   return (value || 0).toLocaleString("en", { maximumSignificantDigits: Math.max(digits, whole) });
 }

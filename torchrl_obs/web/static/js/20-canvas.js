@@ -6,7 +6,11 @@ function loadBokeh() {
   bokehLoading ??= window.Bokeh
     ? Promise.resolve()
     : new Promise((onload, onerror) => {
-        const script = Object.assign(element("script"), { src: SCRIPT.dataset.bokeh, onload, onerror });
+        const script = Object.assign(element("script"), {
+          src: SCRIPT.dataset.bokeh,
+          onload,
+          onerror,
+        });
         document.head.append(script);
       });
   return bokehLoading;
@@ -28,9 +32,15 @@ class Canvas {
   async show(scene) {
     const layers = scene.layers.filter(({ columns }) => Object.values(columns)[0].length);
     const { width, height, left, xAxis, yAxis } = scene;
-    const makeUp = JSON.stringify([theme().name, width, height, left, xAxis, yAxis, layers.map(
-      ({ glyph, columns, fixed }) => [glyph, Object.keys(columns), fixed],
-    )]);
+    const makeUp = JSON.stringify([
+      theme().name,
+      width,
+      height,
+      left,
+      xAxis,
+      yAxis,
+      layers.map(({ glyph, columns, fixed }) => [glyph, Object.keys(columns), fixed]),
+    ]);
     if (makeUp === this.makeUp) {
       this.plot.x_range.setv({ start: scene.x[0], end: scene.x[1] });
       this.plot.y_range.setv({ start: scene.y[0], end: scene.y[1] });

@@ -31,7 +31,9 @@ function tracesOf(figure, curve, range) {
     const [at, means] = curve.mean_x ? cut(curve.mean_x, curve.mean_y) : [x, y];
     const reach = Math.ceil((smoothing() / 100) ** 2 * 0.1 * at.length);
     traces.smooth = [at, movingMean(means, reach)];
-    traces.band &&= traces.band.map((values, place) => (place ? movingMean(values, reach) : values));
+    traces.band &&= traces.band.map((values, place) =>
+      place ? movingMean(values, reach) : values,
+    );
   }
   return traces;
 }
@@ -43,13 +45,21 @@ KINDS.lines = {
     const names = figure.curves.map((curve, place) => [curve.name, curveColor(curve, place)]);
     const isNamed = names.length > 1 || figure.curves[0]?.color != null;
     const hasNaN = figure.curves.some((curve) => curve.not_finite?.length);
-    return [...(isNamed ? names : []), ...(hasNaN ? [["NaN or infinite", theme().critical, "✕"]] : [])];
+    return [
+      ...(isNamed ? names : []),
+      ...(hasNaN ? [["NaN or infinite", theme().critical, "✕"]] : []),
+    ];
   },
 
   scene(figure, frame) {
     const all = figure.curves.map((curve) => tracesOf(figure, curve, frame.x));
     const values = all.flatMap(({ y, band }) => [y, ...(band ? band.slice(1) : [])]);
-    const positive = isLogScale() && limits(all.map(({ y }) => y), (value) => value > 0);
+    const positive =
+      isLogScale() &&
+      limits(
+        all.map(({ y }) => y),
+        (value) => value > 0,
+      );
     const isLog = Boolean(positive);
     const range = positive || (limits(values) ?? [0, 1]);
     const y = padded(figure.stepped && !isLog ? [Math.min(0, range[0]), range[1]] : range, isLog);
@@ -89,7 +99,9 @@ KINDS.lines = {
 
   pick(figure, point, scene) {
     const xs = figure.curves.flatMap((curve) => [curve.x, curve.not_finite ?? []]);
-    const near = xs.filter((values) => values.length).map((values) => values[nearest(values, point.x)]);
+    const near = xs
+      .filter((values) => values.length)
+      .map((values) => values[nearest(values, point.x)]);
     let x = near.reduce((a, b) => (Math.abs(a - point.x) <= Math.abs(b - point.x) ? a : b));
     // Of points a few pixels apart, the one nearest in height, so that a spike is easy to hit.
     const reach = (4 * (scene.x[1] - scene.x[0])) / scene.width;
@@ -104,8 +116,11 @@ KINDS.lines = {
       const row = (text) => [[curve.name, text, curveColor(curve, place)]];
       if (curve.not_finite?.includes(x)) return row("not finite");
       if (!(x >= curve.x[0] && x <= curve.x.at(-1))) return [];
-      const at = figure.stepped ? curve.x.findLastIndex((value) => value <= x) : nearest(curve.x, x);
-      const elsewhere = figure.stepped || curve.x[at] === x ? "" : ` at ${digitsText(curve.x[at], 7)}`;
+      const at = figure.stepped
+        ? curve.x.findLastIndex((value) => value <= x)
+        : nearest(curve.x, x);
+      const elsewhere =
+        figure.stepped || curve.x[at] === x ? "" : ` at ${digitsText(curve.x[at], 7)}`;
       return row(valueText(curve.y[at], figure.unit) + elsewhere);
     });
     return { x, target: x, title: xText(figure, x), rows };
@@ -126,7 +141,12 @@ KINDS.stack = {
     figure.names.forEach((_, place) => {
       const row = rowOf(figure.values, place).subarray(first, last);
       const above = below.map((value, at) => value + (row[isSingle ? 0 : at] || 0));
-      append(areas, [...x, ...x.toReversed()], [...above, ...below.toReversed()], colorOf(figure, place));
+      append(
+        areas,
+        [...x, ...x.toReversed()],
+        [...above, ...below.toReversed()],
+        colorOf(figure, place),
+      );
       below = above;
     });
     return {
@@ -153,7 +173,9 @@ KINDS.histogram = {
       y: [0, (limits([counts])?.[1] || 1) * 1.05],
       xAxis: {},
       yAxis: { isWhole: true, hasGrid: true },
-      layers: [layer("Quad", bars, { bottom: 0, fill_color: paletteColor(0), line_color: theme().card })],
+      layers: [
+        layer("Quad", bars, { bottom: 0, fill_color: paletteColor(0), line_color: theme().card }),
+      ],
     };
   },
 

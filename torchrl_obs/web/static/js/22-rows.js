@@ -1,5 +1,6 @@
 // The kinds of figure that have labelled rows. Their y is in pixels from the first row's top.
 
+const CURVE_HEIGHT = 170;
 const TALLEST_FRAME = 560;
 
 /** Rows shrink to fit the frame, down to `least` pixels. Beyond that the frame scrolls. */
@@ -15,7 +16,8 @@ KINDS.bars = {
   legend: (figure) => (figure.names.length > 1 ? namesLegend(figure) : []),
 
   extent(figure) {
-    const total = (_, at) => figure.names.reduce((sum, _, row) => sum + (rowOf(figure.values, row)[at] || 0), 0);
+    const total = (_, at) =>
+      figure.names.reduce((sum, _, row) => sum + (rowOf(figure.values, row)[at] || 0), 0);
     return figure.labels.length ? [0, limits([figure.labels.map(total)])?.[1] || 1] : null;
   },
 
@@ -26,11 +28,21 @@ KINDS.bars = {
       let left = 0;
       figure.names.forEach((_, place) => {
         const right = left + (rowOf(figure.values, place)[at] || 0);
-        append(bars, left, right, rows.tops[at] + gap, rows.tops[at + 1] - gap, colorOf(figure, place));
+        append(
+          bars,
+          left,
+          right,
+          rows.tops[at] + gap,
+          rows.tops[at + 1] - gap,
+          colorOf(figure, place),
+        );
         left = right;
       });
     });
-    return { xAxis: { unit: figure.unit, hasGrid: true }, layers: [layer("Quad", bars, { line_color: null })] };
+    return {
+      xAxis: { unit: figure.unit, hasGrid: true },
+      layers: [layer("Quad", bars, { line_color: null })],
+    };
   },
 
   pick(figure, point, { rows }) {
@@ -41,13 +53,19 @@ KINDS.bars = {
 
 KINDS.lanes = {
   pans: true,
-  legend: namesLegend,
+  legend: (figure) => namesLegend(figure).filter((_, place) => place !== figure.numbered),
   extent: (figure) => limits([figure.start, figure.end]),
 
   rows(figure) {
     const depths = figure.lanes.map(() => 1);
-    figure.lane.forEach((lane, at) => (depths[lane] = Math.max(depths[lane], figure.depth[at] + 1)));
-    const height = rowHeight(depths.reduce((sum, depth) => sum + depth, 0), 8, 26);
+    figure.lane.forEach(
+      (lane, at) => (depths[lane] = Math.max(depths[lane], figure.depth[at] + 1)),
+    );
+    const height = rowHeight(
+      depths.reduce((sum, depth) => sum + depth, 0),
+      8,
+      26,
+    );
     const tops = [0];
     for (const depth of depths) tops.push(tops.at(-1) + depth * height + Math.ceil(height / 3));
     return { labels: figure.lanes, height, tops };
@@ -61,27 +79,40 @@ KINDS.lanes = {
       if (ends[1] > top && ends[0] < bottom) append(stripes, ...ends);
     }
     const spans = { left: [], right: [], top: [], bottom: [], fill_color: [] };
-    const names = { x: [], y: [], text: [] };
+    const names = { x: [], y: [], text: [], text_color: [] };
     for (let at = 0; at < figure.start.length; at++) {
       const y = spanTop(figure, rows, at);
-      if (figure.end[at] < low || figure.start[at] > high || y > bottom || y + rows.height < top) continue;
+      if (figure.end[at] < low || figure.start[at] > high || y > bottom || y + rows.height < top)
+        continue;
       const [left, end] = [Math.max(figure.start[at], low), Math.min(figure.end[at], high)];
       const pixels = (end - left) / pixel;
       // A hairline parts neighbours, and no span is too short to see.
       const right = pixels > 4 ? end - pixel : Math.max(end, left + pixel);
       append(spans, left, right, y, y + rows.height - 1, colorOf(figure, figure.name[at]));
       const room = Math.floor((pixels - 8) / 6.6);
-      if (room > 2 && rows.height >= 14) {
-        const name = figure.names[figure.name[at]].replace(/\s/g, " ");
-        append(names, left + 4 * pixel, y + rows.height / 2, name.length > room ? `${name.slice(0, room - 1)}…` : name);
-      }
+      const text = rows.height >= 14 && spanLabel(figure, at, room);
+      const isGrey = figure.colors?.[figure.name[at]] < 0;
+      if (text)
+        append(
+          names,
+          left + 4 * pixel,
+          y + rows.height / 2,
+          text,
+          isGrey ? theme().text : theme().card,
+        );
     }
     return {
       xAxis: { unit: "s", isClock: true, hasGrid: true },
       layers: [
-        layer("Quad", stripes, { left: -1e9, right: 1e12, fill_color: theme().sunken, fill_alpha: 0.6, line_color: null }),
+        layer("Quad", stripes, {
+          left: -1e9,
+          right: 1e12,
+          fill_color: theme().sunken,
+          fill_alpha: 0.6,
+          line_color: null,
+        }),
         layer("Quad", spans, { line_color: null }),
-        layer("Text", names, { ...SMALL_TEXT, text_color: theme().card, text_baseline: "middle" }),
+        layer("Text", names, { ...SMALL_TEXT, text_baseline: "middle" }),
       ],
     };
   },
@@ -110,6 +141,15 @@ KINDS.lanes = {
 };
 
 const SMALL_TEXT = { text_font: "system-ui", text_font_size: "11px" };
+
+/** In at most `room` characters. A number is never cut. */
+function spanLabel(figure, at, room) {
+  const name = room > 0 && figure.names[figure.name[at]].replace(/\s/g, " ");
+  if (name && figure.name[at] === figure.numbered) {
+    return [`${name} ${figure.step[at]}`, `${figure.step[at]}`].find((text) => text.length <= room);
+  }
+  return room > 2 && (name.length > room ? `${name.slice(0, room - 1)}…` : name);
+}
 
 function spanTop(figure, rows, at) {
   return rows.tops[figure.lane[at]] + Math.ceil(rows.height / 6) + figure.depth[at] * rows.height;

@@ -1,9 +1,15 @@
 // One figure on the page: its title and legend as text, around its canvas.
 
-const ARRAYS = { float64: Float64Array, float32: Float32Array, int32: Int32Array, int16: Int16Array, uint8: Uint8Array };
+const ARRAYS = {
+  float64: Float64Array,
+  float32: Float32Array,
+  int32: Int32Array,
+  int16: Int16Array,
+  uint8: Uint8Array,
+};
 const Y_AXIS_WIDTH = 58;
 const LABEL_HEIGHT = 14;
-const MOST_IN_LEGEND = 24;
+const MOST_IN_LEGEND = 16;
 
 function parseFigures(text) {
   return JSON.parse(text, (_, value) => {
@@ -20,11 +26,22 @@ class FigureView {
     this.slot = slot;
     this.caption = element("figcaption");
     this.labels = element("div", "row-labels");
-    this.overlay = element("div", "overlay", element("div", "marks"), element("div", "cursor"), element("div", "brush"));
+    this.overlay = element(
+      "div",
+      "overlay",
+      element("div", "marks"),
+      element("div", "cursor"),
+      element("div", "brush"),
+    );
     this.overlay.tabIndex = 0;
     this.overlay.role = "img";
     this.canvas = new Canvas(element("div", "canvas"));
-    this.body = element("div", "plot", this.labels, element("div", "frame", this.canvas.host, this.overlay));
+    this.body = element(
+      "div",
+      "plot",
+      this.labels,
+      element("div", "frame", this.canvas.host, this.overlay),
+    );
     this.legend = element("div", "legend");
     this.message = element("p", "message");
     this.draw = coalesced(() => this.#draw());
@@ -56,7 +73,12 @@ class FigureView {
   wholeRange() {
     const sharing = this.figure.axis ? viewsOn(this.figure.axis) : [this];
     const [low, high] = limits(sharing.map((view) => view.extent ?? [])) ?? [0, 1];
-    const margin = low === high ? 1 : this.figure.kind === "lines" || sharing.length > 1 ? (high - low) * 0.01 : 0;
+    const margin =
+      low === high
+        ? 1
+        : this.figure.kind === "lines" || sharing.length > 1
+          ? (high - low) * 0.01
+          : 0;
     return [low - margin, high + margin];
   }
 
@@ -76,7 +98,12 @@ class FigureView {
     } else {
       const frame = this.#frame();
       const scene = (this.scene = { ...frame, ...kind.scene(figure, frame) });
-      Object.assign(this.overlay.style, { left: `${scene.left}px`, top: `${TOP_MARGIN}px`, width: `${scene.width}px`, height: `${scene.height}px` });
+      Object.assign(this.overlay.style, {
+        left: `${scene.left}px`,
+        top: `${TOP_MARGIN}px`,
+        width: `${scene.width}px`,
+        height: `${scene.height}px`,
+      });
       this.body.style.height = `${scene.height + TOP_MARGIN + AXIS_HEIGHT}px`;
       if (rows) this.labels.style.height = `${scene.height}px`;
       this.#writeCaption(scene.remark);
@@ -91,29 +118,49 @@ class FigureView {
     const { rows, labels } = this;
     const left = rows ? 12 : Y_AXIS_WIDTH;
     const width = Math.max(50, this.body.clientWidth - (rows ? labels.offsetWidth : 0) - left - 14);
-    if (!rows) return { x: this.range(), left, width, height: width > 560 ? 210 : 170 };
+    if (!rows)
+      return { x: this.range(), left, width, height: CURVE_HEIGHT + (width > 560 ? 40 : 0) };
     const height = clamp(rows.tops.at(-1), 20, TALLEST_FRAME);
-    return { x: this.range(), y: [labels.scrollTop + height, labels.scrollTop], left, width, height, rows };
+    return {
+      x: this.range(),
+      y: [labels.scrollTop + height, labels.scrollTop],
+      left,
+      width,
+      height,
+      rows,
+    };
   }
 
   #writeCaption(remark) {
     const { title, unit, note, kind, y_label: yLabel } = this.figure;
-    const about = [kind === "heatmap" ? yLabel : SCALES[unit] ? "" : unit, remark].filter(Boolean).join(" · ");
+    const about = [kind === "heatmap" ? yLabel : SCALES[unit] ? "" : unit, remark]
+      .filter(Boolean)
+      .join(" · ");
     const heading = element("h3", "", title, about ? element("span", "", about) : "");
     this.caption.replaceChildren(heading, note ? element("p", "", note) : "");
   }
 
   #writeLegend() {
     const entries = this.kind.legend?.(this.figure) ?? [];
-    const shown = entries.slice(0, MOST_IN_LEGEND).map(([name, ...look]) => element("span", "", swatch(...look), name));
+    const shown = entries
+      .slice(0, MOST_IN_LEGEND)
+      .map(([name, ...look]) => element("span", "", swatch(...look), name));
     const more = entries.length - shown.length;
-    this.legend.replaceChildren(...shown, more ? `and ${more} more` : "", element("span", "x-label", this.figure.x_label));
+    this.legend.replaceChildren(
+      ...shown,
+      more ? `and ${more} more` : "",
+      element("span", "x-label", this.figure.x_label),
+    );
   }
 }
 
 function swatch(color, symbol) {
   if (!color) return "";
-  const made = element("i", symbol ? "symbol" : color.includes("gradient") ? "ramp" : "", symbol ?? "");
+  const made = element(
+    "i",
+    symbol ? "symbol" : color.includes("gradient") ? "ramp" : "",
+    symbol ?? "",
+  );
   made.style[symbol ? "color" : "background"] = color;
   return made;
 }
@@ -134,7 +181,13 @@ function rowLabels({ labels, tops, bands = [] }) {
     return made;
   };
   const bandEdges = [...bands.map(([row]) => tops[row]), tops.at(-1)];
-  const names = bands.length ? column("bands", bands.map(([, name]) => name), bandEdges) : "";
+  const names = bands.length
+    ? column(
+        "bands",
+        bands.map(([, name]) => name),
+        bandEdges,
+      )
+    : "";
   const all = element("div", "", names, column("rows", labels, tops));
   all.style.height = `${tops.at(-1)}px`;
   return all;
@@ -144,7 +197,11 @@ function markLines(marks, { x: [low, high], width }) {
   const inView = marks.filter(({ x }) => x >= low && x <= high).sort((a, b) => a.x - b.x);
   return inView.map(({ x, label, tone }, place) => {
     const share = (x - low) / (high - low);
-    const line = element("div", `mark ${tone} ${share > 0.6 ? "late" : ""}`, element("span", "", label));
+    const line = element(
+      "div",
+      `mark ${tone} ${share > 0.6 ? "late" : ""}`,
+      element("span", "", label),
+    );
     line.style.left = `${share * width}px`;
     line.firstChild.style.top = `${(place % 6) * LABEL_HEIGHT}px`;
     return line;
@@ -154,5 +211,10 @@ function markLines(marks, { x: [low, high], width }) {
 /** What is on screen, as plain data. */
 function describe({ figure, scene }) {
   const plain = (_, value) => (ArrayBuffer.isView(value) ? [...value] : value);
-  return JSON.parse(JSON.stringify({ ...figure, range: scene?.x, y_range: scene?.y, is_log: scene?.yAxis?.isLog }, plain));
+  return JSON.parse(
+    JSON.stringify(
+      { ...figure, range: scene?.x, y_range: scene?.y, is_log: scene?.yAxis?.isLog },
+      plain,
+    ),
+  );
 }

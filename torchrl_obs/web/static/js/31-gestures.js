@@ -42,11 +42,15 @@ function handleGestures(view) {
   overlay.addEventListener("pointerup", (event) => {
     if (press?.isBrush) {
       const [from, to] = [press.point.across, pointOf(event).across];
-      if (Math.abs(to - from) * view.scene.width > DRAG_PIXELS) moveTo(view, press.range, (from + to - 1) / 2, Math.abs(to - from));
+      if (Math.abs(to - from) * view.scene.width > DRAG_PIXELS)
+        moveTo(view, press.range, (from + to - 1) / 2, Math.abs(to - from));
     } else if (press && !press.isDrag) {
       const point = pointOf(event);
       clearTimeout(clickTimer);
-      clickTimer = setTimeout(() => follow(view, point, event), view.figure.axis ? DOUBLE_CLICK_MS : 0);
+      clickTimer = setTimeout(
+        () => follow(view, point, event),
+        view.figure.axis ? DOUBLE_CLICK_MS : 0,
+      );
     }
   });
 
@@ -62,20 +66,31 @@ function handleGestures(view) {
   });
 
   // Over a curve the wheel scrolls the page, unless Ctrl is held, as in a pinch.
-  overlay.addEventListener("wheel", (event) => {
-    if (!view.figure.axis || !(view.kind.pans || event.ctrlKey)) return;
-    event.preventDefault();
-    unhover();
-    const factor = Math.exp(clamp(event.deltaY * (event.deltaMode ? 30 : 1), -300, 300) / 400);
-    const shift = (pointOf(event).across - 0.5) * (1 - factor) + event.deltaX / view.scene.width;
-    moveTo(view, view.range(), shift, factor);
-  }, { passive: false });
+  overlay.addEventListener(
+    "wheel",
+    (event) => {
+      if (!view.figure.axis || !(view.kind.pans || event.ctrlKey)) return;
+      event.preventDefault();
+      unhover();
+      const factor = Math.exp(clamp(event.deltaY * (event.deltaMode ? 30 : 1), -300, 300) / 400);
+      const shift = (pointOf(event).across - 0.5) * (1 - factor) + event.deltaX / view.scene.width;
+      moveTo(view, view.range(), shift, factor);
+    },
+    { passive: false },
+  );
 
   overlay.addEventListener("keydown", (event) => {
-    const move = { "+": [0, 0.5], "=": [0, 0.5], "-": [0, 2], ArrowLeft: [-0.2, 1], ArrowRight: [0.2, 1] }[event.key];
+    const move = {
+      "+": [0, 0.5],
+      "=": [0, 0.5],
+      "-": [0, 2],
+      ArrowLeft: [-0.2, 1],
+      ArrowRight: [0.2, 1],
+    }[event.key];
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     if (move && view.figure.axis) moveTo(view, view.range(), ...move);
-    else if (event.key === "Enter") follow(view, dataPoint(view.scene, 0.5, view.rows ? 10 / view.scene.height : 0.5), event);
+    else if (event.key === "Enter")
+      follow(view, dataPoint(view.scene, 0.5, view.rows ? 10 / view.scene.height : 0.5), event);
     else return;
     event.preventDefault();
   });
@@ -96,9 +111,12 @@ function moveTo(view, [low, high], shift, factor) {
   setZoom(axis, width >= most - least && !opening ? null : [start, start + width]);
 }
 
-const pickAt = (view, point) => (view.dataExtent ? view.kind.pick(view.figure, point, view.scene) : null);
+const pickAt = (view, point) =>
+  view.dataExtent ? view.kind.pick(view.figure, point, view.scene) : null;
 const linkOf = ({ figure }, found) =>
-  !STANDALONE && found?.target !== undefined && figure.link?.replace(/\{x\}|%7Bx%7D/, Math.round(found.target));
+  !STANDALONE &&
+  found?.target !== undefined &&
+  figure.link?.replace(/\{x\}|%7Bx%7D/, Math.round(found.target));
 
 function follow(view, point, event) {
   const link = linkOf(view, pickAt(view, point));
@@ -113,13 +131,22 @@ function hover(view, point, { clientX, clientY }) {
   const found = pickAt(view, point);
   view.overlay.classList.toggle("leads", Boolean(linkOf(view, found)));
   if (!found) return;
-  for (const other of found.x === undefined ? [] : view.figure.axis ? viewsOn(view.figure.axis) : [view]) {
-    const share = other.scene && (found.x - other.scene.x[0]) / (other.scene.x[1] - other.scene.x[0]);
-    if (share >= 0 && share <= 1) other.overlay.querySelector(".cursor").style.cssText = `display: block; left: ${100 * share}%`;
+  for (const other of found.x === undefined
+    ? []
+    : view.figure.axis
+      ? viewsOn(view.figure.axis)
+      : [view]) {
+    const share =
+      other.scene && (found.x - other.scene.x[0]) / (other.scene.x[1] - other.scene.x[0]);
+    if (share >= 0 && share <= 1)
+      other.overlay.querySelector(".cursor").style.cssText =
+        `display: block; left: ${100 * share}%`;
   }
-  const rows = found.rows.slice(0, MOST_IN_LEGEND).map(([name, text, color]) =>
-    element("div", "", element("span", "", swatch(color), name), element("b", "", text)),
-  );
+  const rows = found.rows
+    .slice(0, MOST_IN_LEGEND)
+    .map(([name, text, color]) =>
+      element("div", "", element("span", "", swatch(color), name), element("b", "", text)),
+    );
   tooltip.replaceChildren(element("strong", "", found.title), ...rows);
   document.body.append(tooltip);
   const { offsetWidth: width, offsetHeight: height } = tooltip;

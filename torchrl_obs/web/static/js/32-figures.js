@@ -4,15 +4,20 @@ const views = new Map();
 const viewsOn = (axis) => [...views.values()].filter((view) => view.figure?.axis === axis);
 const CHARTS_AT_ONCE = 16;
 
-const nearness = new IntersectionObserver((entries) => {
-  for (const { target, isIntersecting } of entries) {
-    if (views.has(target)) views.get(target).isNear = isIntersecting;
-  }
-  catchUp();
-}, { rootMargin: "100px" });
+const nearness = new IntersectionObserver(
+  (entries) => {
+    for (const { target, isIntersecting } of entries) {
+      if (views.has(target)) views.get(target).isNear = isIntersecting;
+    }
+    catchUp();
+  },
+  { rootMargin: "100px" },
+);
 
 const widths = new ResizeObserver((entries) => {
-  const changed = entries.flatMap(({ target }) => views.get(target) ?? []).filter((view) => view.width !== view.slot.clientWidth);
+  const changed = entries
+    .flatMap(({ target }) => views.get(target) ?? [])
+    .filter((view) => view.width !== view.slot.clientWidth);
   for (const view of changed) view.width = view.slot.clientWidth;
   redraw(changed);
 });
@@ -74,10 +79,15 @@ function catchUp() {
     if (!view.isWanted) continue;
     // A request for each kind, so that a slow one holds up no other.
     const kind = kindOf(view);
-    if (!fetchers.has(kind)) fetchers.set(kind, coalesced(() => fetchCharts(kind)));
+    if (!fetchers.has(kind))
+      fetchers.set(
+        kind,
+        coalesced(() => fetchCharts(kind)),
+      );
     fetchers.get(kind)();
   }
-  for (const button of document.querySelectorAll('[data-action="unzoom"]')) button.disabled = !zoomedAxes().length;
+  for (const button of document.querySelectorAll('[data-action="unzoom"]'))
+    button.disabled = !zoomedAxes().length;
 }
 
 async function fetchCharts(kind) {
@@ -85,7 +95,9 @@ async function fetchCharts(kind) {
   const due = [...views.values()].filter(isDue).slice(0, CHARTS_AT_ONCE);
   if (!due.length) return;
   for (const view of due) view.isWanted = false;
-  const text = await ask(`figures?${[settings, ...due.map((view) => view.slot.dataset.query)].join("&")}`);
+  const text = await ask(
+    `figures?${[settings, ...due.map((view) => view.slot.dataset.query)].join("&")}`,
+  );
   if (text === null) return; // The next update that gets through asks again.
   parseFigures(text).forEach((figure, place) => {
     const view = due[place];
@@ -96,7 +108,10 @@ async function fetchCharts(kind) {
   catchUp();
 }
 
-const zoomedAxes = () => [...new Set([...views.values()].map((view) => view.figure?.axis))].filter((axis) => axis && zoomOf(axis));
+const zoomedAxes = () =>
+  [...new Set([...views.values()].map((view) => view.figure?.axis))].filter(
+    (axis) => axis && zoomOf(axis),
+  );
 
 document.addEventListener("zoom", ({ detail: axis }) => {
   const zoomed = viewsOn(axis);
@@ -106,10 +121,12 @@ document.addEventListener("zoom", ({ detail: axis }) => {
 document.addEventListener("restyle", () => redraw(views.values()));
 // Paper has no screen to be near to, and a file has all its data at hand.
 if (STANDALONE) {
-  whenReady(() => setTimeout(() => {
-    nearness.disconnect();
-    for (const view of views.values()) view.isNear = true;
-    catchUp();
-  }, 500));
+  whenReady(() =>
+    setTimeout(() => {
+      nearness.disconnect();
+      for (const view of views.values()) view.isNear = true;
+      catchUp();
+    }, 500),
+  );
 }
 whenReady(adoptFigures);

@@ -1,7 +1,8 @@
 // Make a part of the page equal to its new version, touching only what differs. So the selection,
 // the focus, typed text, open details and drawn figures stay.
 
-const keyOf = (node) => node.nodeType === Node.ELEMENT_NODE && (node.getAttribute("id") || node.dataset.figure) || "";
+const keyOf = (node) =>
+  (node.nodeType === Node.ELEMENT_NODE && (node.getAttribute("id") || node.dataset.figure)) || "";
 
 function morph(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {

@@ -12,7 +12,10 @@ async function ask(address, accept = (response) => response.ok) {
   try {
     const response = await fetch(address);
     if (accept(response)) return await response.text();
-    problem = response.status === 401 ? "Signed out. Reload to sign in." : `Not updating: error ${response.status}.`;
+    problem =
+      response.status === 401
+        ? "Signed out. Reload to sign in."
+        : `Not updating: error ${response.status}.`;
   } catch {
     // The header says so.
   }
@@ -23,12 +26,16 @@ async function ask(address, accept = (response) => response.ok) {
 
 async function loadPage({ resetsForms = false } = {}) {
   const [load, asked] = [++latestLoad, new URLSearchParams(settings)];
-  const text = await ask(`?${asked}`, (response) => response.status !== 401 && response.status < 500);
+  const text = await ask(
+    `?${asked}`,
+    (response) => response.status !== 401 && response.status < 500,
+  );
   if (text === null || load !== latestLoad) return;
   const fresh = new DOMParser().parseFromString(text, "text/html");
   const focused = document.activeElement;
   morph(document.querySelector("main"), fresh.querySelector("main"));
-  if (focused?.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
+  if (focused?.isConnected && focused !== document.activeElement)
+    focused.focus({ preventScroll: true });
   if (resetsForms) for (const form of document.forms) form.reset();
   document.title = fresh.title;
   [rendered, isCutOff] = [asked, false];
@@ -40,7 +47,9 @@ async function loadPage({ resetsForms = false } = {}) {
 
 /** A page may name what it shows now, so that an update does not slide it away from its reader. */
 function pin() {
-  for (const [name, value] of new URLSearchParams(document.querySelector("[data-pin]")?.dataset.pin)) {
+  for (const [name, value] of new URLSearchParams(
+    document.querySelector("[data-pin]")?.dataset.pin,
+  )) {
     if (!settings.has(name)) setSetting(name, value);
   }
 }
@@ -48,13 +57,17 @@ function pin() {
 async function poll() {
   const { version } = document.querySelector("main").dataset;
   if (!document.hidden && version !== undefined) {
-    const latest = await ask(`version?${settings}`, (response) => response.ok || response.status === 404);
+    const latest = await ask(
+      `version?${settings}`,
+      (response) => response.ok || response.status === 404,
+    );
     if (latest !== null && (latest !== version || isCutOff)) await loadPage();
   }
   pollLater();
 }
 
-const pollLater = () => setTimeout(poll, document.querySelector("[data-pending]") ? POLL_MS / 5 : POLL_MS);
+const pollLater = () =>
+  setTimeout(poll, document.querySelector("[data-pending]") ? POLL_MS / 5 : POLL_MS);
 
 /** The user may have zoomed or smoothed since a link or a form was written. */
 function withCarried(parameters) {
@@ -89,14 +102,16 @@ if (!STANDALONE) {
   delegate("input", "form[data-auto]", (form, { target }) => {
     const isTyping = target.matches('[type="search"], [type="text"], [type="number"]');
     clearTimeout(typingTimer);
-    if (target.form === form) typingTimer = setTimeout(() => submitInPlace(form, { isTyping }), isTyping ? TYPING_MS : 0);
+    if (target.form === form)
+      typingTimer = setTimeout(() => submitInPlace(form, { isTyping }), isTyping ? TYPING_MS : 0);
   });
   delegate("submit", "form[data-auto]", (form, event) => {
     event.preventDefault();
     submitInPlace(form, event);
   });
   delegate("click", "a[data-inplace]", async (link, event) => {
-    if (event.ctrlKey || event.metaKey || event.shiftKey || link.pathname !== location.pathname) return;
+    if (event.ctrlKey || event.metaKey || event.shiftKey || link.pathname !== location.pathname)
+      return;
     event.preventDefault();
     const target = link.hash.slice(1);
     await goInPlace(new URLSearchParams(link.search), { resetsForms: true });

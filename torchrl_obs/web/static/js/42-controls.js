@@ -8,14 +8,19 @@ const ACTIONS = {
 const KEYS = { t: ACTIONS.theme, "?": ACTIONS.keys, 0: ACTIONS.unzoom };
 
 function showSettings() {
-  for (const input of document.querySelectorAll('[data-setting="smooth"]')) input.value = smoothing();
-  for (const input of document.querySelectorAll('[data-setting="log"]')) input.checked = isLogScale();
+  for (const input of document.querySelectorAll('[data-setting="smooth"]'))
+    input.value = smoothing();
+  for (const input of document.querySelectorAll('[data-setting="log"]'))
+    input.checked = isLogScale();
 }
 
 delegate("click", "[data-action]", (button) => ACTIONS[button.dataset.action]());
 
 delegate("input", "[data-setting]", (input) => {
-  setSetting(input.dataset.setting, Number(input.type === "checkbox" ? input.checked : input.value));
+  setSetting(
+    input.dataset.setting,
+    Number(input.type === "checkbox" ? input.checked : input.value),
+  );
   announce("restyle");
 });
 
