@@ -1,5 +1,6 @@
 """The program behind :class:`~torchrl_obs.web.catalog.digest.Reader`."""
 
+import gc
 import pickle
 import sys
 import time
@@ -49,12 +50,14 @@ def read_digest(root: Path, path: Path, kind: str | None, name: str | None) -> D
 def _serve() -> None:
     answers, sys.stdout = sys.stdout.buffer, sys.stderr  # An importer might print.
     log.disabled = True  # A run's own page lists its problems.
+    gc.freeze()
     with suppress(EOFError, BrokenPipeError), answers:
         while True:
             request, started = pickle.load(sys.stdin.buffer), time.process_time()
             digest = read_digest(*request)
             pickle.dump((digest, time.process_time() - started), answers)
             answers.flush()
+            gc.collect()  # A run refers to itself, so its arrays would pile up.
 
 
 if __name__ == "__main__":
