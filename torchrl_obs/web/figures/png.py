@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.collections import PolyCollection
-from matplotlib.colors import to_rgba_array
+from matplotlib.colors import LinearSegmentedColormap, to_rgba_array
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
@@ -20,10 +20,11 @@ from torchrl_obs.text import printable
 from torchrl_obs.web.figures.kinds import Bars, Figure, Heatmap, Lanes, Lines
 
 PALETTE = (
-    *("#3b6fe0", "#e8833a", "#2ea36b", "#d64550", "#8e5bd0"),
-    *("#1ba3b8", "#c99a12", "#d45fa8", "#7f9c2a", "#9a6b4f"),
+    *("#2f62d4", "#e8710a", "#1a9b6c", "#c93b8f", "#7a52d1"),
+    *("#0e9bb5", "#b08900", "#d1413b", "#5c8a1f", "#8a5a44"),
 )
-_GREY, _MUTED, _LINE = "#aab2bd", "#5d6877", "#e0e4ea"
+_GREY, _MUTED, _LINE = "#c3c9d2", "#5d6877", "#e0e4ea"
+_HEAT = LinearSegmentedColormap.from_list("heat", ["#eef3fc", "#5f8fe8", "#10276b"])
 _TONES = {"info": "#4a6583", "warning": "#9a5b00", "critical": "#c42b2b"}
 _WIDTH, _ROW_HEIGHT, _DPI = 13, 0.2, 110  # Inches.
 _MAX_ROW_LABELS, _MAX_LEGEND, _MAX_NOTE_LINES, _LINE_CHARACTERS = 56, 16, 30, 170
@@ -152,7 +153,8 @@ def _heatmap(figure: Heatmap, axes: Axes) -> None:
         extent=(*figure.x_span, low, high),
         origin="lower",
         aspect="auto",
-        cmap="viridis",
+        cmap=_HEAT,
+        vmin=np.nanmin(figure.values, initial=0),
         interpolation="nearest",
     )
     axes.set_ylabel(_label(figure.y_label))
@@ -164,7 +166,7 @@ def _heatmap(figure: Heatmap, axes: Axes) -> None:
             axes.axhline(row - 0.5, color="white", linewidth=1.5)
         if bands:
             side = axes.secondary_yaxis("right")
-            middles = (np.array(list(bands)) + [*list(bands)[1:], count] - 1) / 2
+            middles = (np.add(list(bands), [*list(bands)[1:], count]) - 1) / 2
             every = -(-len(bands) // _MAX_ROW_LABELS)
             side.set_yticks(middles[::every], list(map(_label, bands.values()))[::every])
             side.tick_params(length=0)

@@ -1,0 +1,1 @@
+"""Memory over time, from Ascend's operator memory and from Torch Profiler's memory events."""
