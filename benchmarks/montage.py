@@ -10,15 +10,11 @@ method has before it encodes them.
 import argparse
 import json
 import math
-import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import imageio.v2 as imageio
 import numpy as np
@@ -27,44 +23,38 @@ from PIL import Image, ImageDraw, ImageFont
 CLIPS, FRAMES, WIDTH, HEIGHT, FPS = 8, 120, 640, 480, 30
 HOLD, OVERLAP, FONT_SIZE, MARGIN, OUTLINE = 30, 15, 24, 14, 2
 REPEATS = 3
+FILMS = ("training_history.mp4", "plain.mp4")
 
 Scene = Callable[[np.random.Generator, int], Iterator[np.ndarray]]
 
 
-class Cost(NamedTuple):
-    seconds: float
-    cpu_seconds: float
-    megabytes: float
+def labelled(frame: np.ndarray, text: str, font: ImageFont.FreeTypeFont) -> np.ndarray:
+    pen = ImageDraw.Draw(image := Image.fromarray(frame))
+    left, _, _, bottom = pen.textbbox((0, 0), text, font, stroke_width=OUTLINE)
+    corner = MARGIN - left, HEIGHT - MARGIN - bottom
+    pen.text(corner, text, "white", font, stroke_width=OUTLINE, stroke_fill="black")
+    return np.asarray(image)
 
-    def __str__(self) -> str:
-        return f"{self.seconds:.1f} s | {self.cpu_seconds:.1f} s | {self.megabytes:,.0f} MB"
 
-
-def plain_frames(trial: Path) -> list[np.ndarray]:
-    font = ImageFont.load_default(FONT_SIZE)
-    film: list[np.ndarray] = []
+def plain_frames(trial: Path) -> np.ndarray:
+    font, clips = ImageFont.load_default(FONT_SIZE), []
     for checkpoint in sorted(trial.glob("checkpoint_*")):
         iteration, steps = json.loads((checkpoint / "video_labels.json").read_text()).values()
         text = f"iter={iteration}, timestep={steps:.2e}"
         with imageio.get_reader(checkpoint / "video_000.mp4") as reader:
             frames = list(reader.iter_data())
-        clip = []
-        for frame in [frames[0]] * HOLD + frames + [frames[-1]] * HOLD:
-            pen = ImageDraw.Draw(image := Image.fromarray(frame))
-            left, _, _, bottom = pen.textbbox((0, 0), text, font, stroke_width=OUTLINE)
-            corner = MARGIN - left, HEIGHT - MARGIN - bottom
-            pen.text(corner, text, "white", font, stroke_width=OUTLINE, stroke_fill="black")
-            clip.append(np.asarray(image))
-        for j in range(OVERLAP if film else 0):
-            weight = (j + 1) / (OVERLAP + 1)
-            mixed = (1 - weight) * film[j - OVERLAP] + weight * clip[j]
-            clip[j] = mixed.round().astype(np.uint8)
-        film = film[:-OVERLAP] + clip
+        held = [frames[0]] * HOLD + frames + [frames[-1]] * HOLD
+        clips.append(np.stack([labelled(frame, text, font) for frame in held]))
+    film = clips[0]
+    weights = (np.arange(1, OVERLAP + 1, dtype=np.float32) / (OVERLAP + 1)).reshape(-1, 1, 1, 1)
+    for clip in clips[1:]:
+        mixed = (1 - weights) * film[-OVERLAP:] + weights * clip[:OVERLAP]
+        film = np.concatenate([film[:-OVERLAP], mixed.round().astype(np.uint8), clip[OVERLAP:]])
     return film
 
 
 def plain_montage(trial: Path) -> None:
-    imageio.mimwrite(trial / "plain.mp4", plain_frames(trial), fps=FPS)
+    imageio.mimwrite(trial / FILMS[1], plain_frames(trial), fps=FPS)
 
 
 def flat_scene(rng: np.random.Generator, frames: int) -> Iterator[np.ndarray]:
@@ -110,23 +100,9 @@ def lengthen(trial: Path, times: int) -> None:
         subprocess.run([get_ffmpeg_exe(), *loop], check=True)
 
 
-def measure(command: list[str | Path], repeats: int) -> Cost:
-    """The medians for a process and its children. Memory is that of the largest of them."""
-    costs = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as child:
-            errors = child.stderr.read()
-            _, child.returncode, usage = os.wait4(child.pid, 0)
-        assert child.returncode == 0, errors
-        seconds = time.perf_counter() - start
-        costs.append((seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024))
-    return Cost(*map(statistics.median, zip(*costs, strict=True)))
-
-
 def psnr_of_films(trial: Path) -> list[float]:
     ideal, found = plain_frames(trial), []
-    for name in ("training_history.mp4", "plain.mp4"):
+    for name in FILMS:
         with imageio.get_reader(trial / name) as reader:
             pairs = zip(ideal, reader.iter_data(), strict=True)
             errors = [np.square(np.subtract(*pair, dtype=np.float32)).mean() for pair in pairs]
@@ -135,20 +111,28 @@ def psnr_of_films(trial: Path) -> list[float]:
 
 
 def compare(name: str, trial: Path, longer: int) -> None:
+    # Not at the top, so that the plain method's process does without them.
+    from doctor import measure
     from recording import COMMANDS, in_new_process
 
-    command = [COMMANDS / "torchrl-obs", "montage", trial, "--num_videos", str(CLIPS)]
-    ours, plain = measure(command, REPEATS), measure([sys.executable, __file__, trial], 1)
+    command = [COMMANDS / "torchrl-obs", "montage", trial, "--num_videos", str(CLIPS), "--json"]
+    ours, plain = (
+        measure(command, "scenes", REPEATS),
+        measure([sys.executable, __file__, trial], "", 1),
+    )
     # Elsewhere, since a process's peak memory is inherited by those that it starts.
     qualities = in_new_process(psnr_of_films, trial)
-    sizes = [(trial / film).stat().st_size / 1e6 for film in ("training_history.mp4", "plain.mp4")]
-    for row in zip(("`montage`", "plain"), (ours, plain), qualities, sizes, strict=True):
-        print(f"| {name}, {FRAMES} frames | {{}} | {{}} | {{:.1f}} dB | {{:.1f}} MB |".format(*row))
+    cells = (
+        f"{cost} | {psnr:.1f} dB, {(trial / film).stat().st_size / 1e6:.1f} MB"
+        for cost, psnr, film in zip((ours, plain), qualities, FILMS, strict=True)
+    )
     ratios = (f"{theirs / own:.1f}x" for own, theirs in zip(ours, plain, strict=True))
-    print(f"| | ratio | {' | '.join(ratios)} | | |", flush=True)
+    print(f"| {name}, {FRAMES} frames | {' | '.join([*cells, *ratios])} |", flush=True)
     if longer > 1:
         lengthen(trial, longer)
-        print(f"| {name}, {longer * FRAMES:,} frames | `montage` | {measure(command, 1)} | | |")
+        print(
+            f"| {name}, {longer * FRAMES:,} frames | {measure(command, 'scenes', 1)} | | | | | | |"
+        )
 
 
 def main() -> None:
@@ -160,7 +144,14 @@ def main() -> None:
         return plain_montage(arguments.trial)
     from recording import table
 
-    table("Eight clips", "Method", "Time", "CPU", "Memory", "PSNR", "File")
+    table(
+        "Eight clips",
+        "Ours",
+        "Its film",
+        "Plain",
+        "Its film",
+        *(f"{of} ratio" for of in ("Time", "CPU", "Memory")),
+    )
     for name, scene, longer in [("Flat", flat_scene, 10), ("Textured", textured_scene, 1)]:
         with tempfile.TemporaryDirectory() as folder:
             make_trial(Path(folder), scene, arguments.seed)

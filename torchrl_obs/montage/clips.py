@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import closing, contextmanager
 from fractions import Fraction
 from pathlib import Path
+from threading import Event
 from typing import NamedTuple, cast
 
 import av
@@ -28,7 +30,7 @@ class Clip(NamedTuple):
     frames: int
 
 
-def check_clip(path: Path, warn: Callable[[str], None]) -> Clip:
+def check_clip(path: Path, warn: Callable[[str], None], stop: Event | None = None) -> Clip:
     """Only decoding finds all damage, and a count that is right where the file's own is not."""
     with _opened(path) as stream:
         size = stream.width, stream.height
@@ -37,12 +39,17 @@ def check_clip(path: Path, warn: Callable[[str], None]) -> Clip:
                 f"{path} is {_shown(size)}, and {MAX_SIDE} pixels a side is the limit."
             )
         stream.codec_context.options = {"skip_loop_filter": "all"}  # Nobody sees these frames.
-        frames = sum(1 for _ in _decoded(path, stream, size))
+        frames = 0
+        for _ in _decoded(path, stream, size):
+            if stop and stop.is_set():
+                raise CancelledError
+            frames += 1
         if not frames:
             raise MontageError(f"{path} has no frames.")
-        if frames < stream.frames:
-            warn(f"{path} states {stream.frames} frames, and shows {frames}. It may be cut off.")
-        return Clip(path, size, _rate(path, stream, frames), frames)
+        fps = _rate(path, stream, frames)
+        if frames + 1 < (stated := stream.frames or _frames_by_length(stream, fps)):
+            warn(f"{path} states {stated} frames, and shows {frames}. It may be cut off.")
+        return Clip(path, size, fps, frames)
 
 
 def check_alike(clips: Sequence[Clip], rates_too: bool) -> None:
@@ -67,7 +74,7 @@ def pictures(
     """The frames at positions that never fall, each drawn on once."""
     converter, shown = Converter(), None
     with _opened(clip.path) as stream:
-        stream.thread_type, stream.thread_count = "FRAME", min(THREADS, 4)
+        stream.thread_type, stream.thread_count = "FRAME", max(1, THREADS // 2)
         with closing(_decoded(clip.path, stream, clip.size)) as decoded:
             frames = enumerate(decoded)
             for position in positions:
@@ -108,6 +115,13 @@ def _decoded(
         if any((frame.width, frame.height) != size for frame in frames):
             raise MontageError(f"{path} changes its frame size midway.")
         yield from frames
+
+
+def _frames_by_length(stream: av.VideoStream, fps: Fraction) -> int:
+    """0 if it is unknown, as when the length may be that of the sound."""
+    container = cast(InputContainer, stream.container)
+    length = container.duration if len(container.streams) == 1 else None
+    return round((length or 0) * fps / av.time_base)
 
 
 def _rate(path: Path, stream: av.VideoStream, frames: int) -> Fraction:

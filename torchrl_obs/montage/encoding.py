@@ -14,7 +14,14 @@ from torchrl_obs.montage.planes import PIXEL_FORMAT, Converter, Pixels, size_of
 from torchrl_obs.montage.timing import frame_rate
 from torchrl_obs.run.export.destination import open_destination
 
-_QUALITY = {"preset": "veryfast", "crf": "20"}
+# For videos that are kept with each checkpoint, and are encoded once more in a film.
+COMPACT = {"preset": "veryfast", "crf": "20"}
+# The quickest search for motion, with those tools that save bits at little cost.
+QUICK = {
+    "preset": "ultrafast",
+    "crf": "23",
+    "x264-params": "cabac=1:no-deblock=0:8x8dct=1:bframes=3",
+}
 _COLOURS = {
     "colorspace": "smpte170m",
     "color_range": "tv",
@@ -32,12 +39,14 @@ class VideoWriter:
         frames: How many were written.
     """
 
-    def __init__(self, container: OutputContainer, path: Path, fps: Fraction) -> None:
+    def __init__(
+        self, container: OutputContainer, path: Path, fps: Fraction, tuning: dict[str, str]
+    ) -> None:
         self.frames = 0
         self._container = container
         self._path = path
         self._converter = Converter()
-        self._stream = container.add_stream("libx264", fps, options=_QUALITY | _COLOURS)
+        self._stream = container.add_stream("libx264", fps, options=tuning | _COLOURS)
         self._stream.pix_fmt = PIXEL_FORMAT
         self._stream.thread_type = "FRAME"
         self._stream.thread_count = THREADS + 1
@@ -71,14 +80,16 @@ class VideoWriter:
 
 
 @contextmanager
-def write_video(path: Path, fps: float | Fraction) -> Iterator[VideoWriter]:
+def write_video(
+    path: Path, fps: float | Fraction, tuning: dict[str, str] = COMPACT
+) -> Iterator[VideoWriter]:
     """``path`` is replaced when the block ends, and left as it was if the block raises."""
     check_destination(path)
     with open_destination(path, force=True) as draft:
         # By name, since the file is opened again to move its index to the front.
         container = av.open(draft.name, "w", format="mp4", options={"movflags": "+faststart"})
         try:
-            writer = VideoWriter(container, path, frame_rate(fps))
+            writer = VideoWriter(container, path, frame_rate(fps), tuning)
             yield writer
             writer._finish()
         finally:

@@ -1,12 +1,13 @@
 """Join the videos of a trial's checkpoints into one labelled film."""
 
 import os
+from collections.abc import Callable
 from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from torchrl_obs.guard import log
-from torchrl_obs.montage.encoding import write_video
+from torchrl_obs.montage.encoding import QUICK, write_video
 from torchrl_obs.montage.labels import LabelSource
 from torchrl_obs.montage.options import MontageOptions
 from torchrl_obs.montage.preparation import Material, prepare
@@ -38,7 +39,7 @@ class Scene(NamedTuple):
 
 
 class Film(NamedTuple):
-    """A film that was written. ``problems`` lists the warnings that were logged."""
+    """A film that was written. ``problems`` lists the warnings."""
 
     path: Path
     width: int
@@ -49,11 +50,16 @@ class Film(NamedTuple):
     problems: list[str]
 
 
+def _log(problem: str) -> None:
+    log.warning("torchrl_obs: %s", printable(problem))
+
+
 def make_montage(
     trial_dir: str | os.PathLike[str],
     num_videos: int,
     *,
     progress: Progress = lambda stage: nullcontext(),
+    on_warning: Callable[[str], None] = _log,
     **options: Any,
 ) -> Film:
     """Join the videos of some of a trial's checkpoints into one labelled film.
@@ -63,6 +69,7 @@ def make_montage(
         num_videos: How many checkpoints to show, from the first to the last.
         progress: Takes the name of a stage, and gives a context manager whose value, unless it is
             ``None``, is called with how much is done and of how much.
+        on_warning: Takes each warning. By default they are logged.
         **options: Those of :class:`MontageOptions`.
 
     Raises:
@@ -74,7 +81,7 @@ def make_montage(
     def warn(problem: str) -> None:
         if problem not in problems:
             problems.append(problem)
-            log.warning("torchrl_obs: %s", printable(problem))
+            on_warning(problem)
 
     chosen = MontageOptions(num_videos=num_videos, **options)
     material = prepare(Path(os.path.expanduser(trial_dir)), chosen, progress, warn)
@@ -91,7 +98,7 @@ def _encode(material: Material, progress: Progress) -> None:
     )
     with (
         progress("Encoding") as report,
-        write_video(material.output, timing.fps) as video,
+        write_video(material.output, timing.fps, QUICK) as video,
         closing(film_pictures(material.clips, overlays, timing)) as pictures,
     ):
         for picture in counted(pictures, timing.frames, report):

@@ -41,16 +41,17 @@ class Labeller:
 
     def label(self, checkpoint: Path) -> Label:
         sidecar, lack = checkpoint / SIDECAR, f"It has no {SIDECAR}."
-        if sidecar.exists():
+        if has_sidecar := sidecar.exists():
             try:
                 return _read_sidecar(sidecar)
             except (RecordingError, OSError) as error:
                 lack = f"{str(error).rstrip('.')}."
-                self._warn(f"{lack} The label is taken from the results instead.")
         try:
             result, source = self._match(checkpoint)
         except RecordingError as error:
             raise MontageError(f"Cannot label {checkpoint}. {lack} {error}") from None
+        if has_sidecar:
+            self._warn(f"{lack} The label is taken from the results instead.")
         return Label(result.iteration, result.steps, source)
 
     def _match(self, checkpoint: Path) -> tuple[Result, LabelSource]:

@@ -4,20 +4,23 @@ import math
 import os
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import cast
 
+import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from torchrl_obs.montage.errors import MontageError
 from torchrl_obs.montage.labels import Label
 from torchrl_obs.montage.options import MontageOptions
 from torchrl_obs.montage.overlay import Overlay
-from torchrl_obs.montage.rewards import RewardCurve, caption
+from torchrl_obs.montage.planes import to_ycbcr
+from torchrl_obs.montage.rewards import Colour, RewardCurve, caption
 from torchrl_obs.montage.timing import as_typed
 
 # The chart's panel, in font sizes.
 _PANEL_WIDTH, _PANEL_HEIGHT, _PADDING, _CAPTION = 8, 4, 0.35, 0.7
-_PANEL_COLOUR = (0, 0, 0, 170)
+_DARK_PANEL, _LIGHT_PANEL = (0, 0, 0, 170), (255, 255, 255, 200)
 
 
 class Lettering:
@@ -25,14 +28,7 @@ class Lettering:
 
     def __init__(self, options: MontageOptions, curve: RewardCurve | None) -> None:
         self._options, self._curve = options, curve
-        try:
-            red, green, blue, *_ = ImageColor.getrgb(options.font_color)
-        except ValueError:
-            raise MontageError(
-                f"--font_color must be a name or a hex code such as '#ffcc00', "
-                f"got {options.font_color!r}."
-            ) from None
-        self._colour = red, green, blue
+        self._colour = _colour(options.font_color)
         self._font = _load_font(options.font_path)
 
     def fit(
@@ -98,7 +94,8 @@ class Lettering:
 
     def _panel(self, curve: RewardCurve, iteration: int, size: int) -> Image.Image:
         width, height, padding = _PANEL_WIDTH * size, _PANEL_HEIGHT * size, round(_PADDING * size)
-        panel = Image.new("RGBA", (width, height), _PANEL_COLOUR)
+        ground = _DARK_PANEL if to_ycbcr(np.array(self._colour))[0] > 100 else _LIGHT_PANEL
+        panel = Image.new("RGBA", (width, height), ground)
         title = self._text(caption(curve.at(iteration)), max(1, round(_CAPTION * size)))
         title.thumbnail((width - 2 * padding, height))
         panel.alpha_composite(title, (padding, padding))
@@ -106,6 +103,14 @@ class Lettering:
         chart = curve.draw(iteration, (width - 2 * padding, height - padding - top), self._colour)
         panel.alpha_composite(chart, (padding, top))
         return panel
+
+
+def _colour(name: str) -> Colour:
+    with suppress(ValueError):
+        red, green, blue, *_ = ImageColor.getrgb(name)
+        if max(red, green, blue) <= 255:
+            return red, green, blue
+    raise MontageError(f"--font_color must be a name or a hex code like '#ffcc00', got {name!r}.")
 
 
 def _load_font(path: str | os.PathLike[str] | None) -> ImageFont.FreeTypeFont:

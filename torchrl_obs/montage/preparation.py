@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import compress
 from pathlib import Path
+from threading import Event
 from typing import NamedTuple
 
 from torchrl_obs.montage.clips import Clip, check_alike, check_clip
@@ -96,12 +97,13 @@ def _output(trial: Path, checkpoints: list[Path], options: MontageOptions) -> Pa
 
 
 def _check_clips(videos: list[Path], progress: Progress, warn: Callable[[str], None]) -> list[Clip]:
-    pool = ThreadPoolExecutor(THREADS)
+    pool, stop = ThreadPoolExecutor(THREADS), Event()
     try:
-        checked = pool.map(lambda video: check_clip(video, warn), videos)
+        checked = pool.map(lambda video: check_clip(video, warn, stop), videos)
         with progress("Checking videos") as report:
             return list(counted(checked, len(videos), report))
     finally:
+        stop.set()  # Or Ctrl-C would wait for the end of long videos.
         pool.shutdown(cancel_futures=True)
 
 

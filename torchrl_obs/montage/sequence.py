@@ -23,7 +23,7 @@ def film_pictures(
             for frame in range(overlap):
                 yield crossfade(last, picture, (frame + 1) / (overlap + 1))
         yield from repeat(picture, timing.head - overlap + 1)
-        for picture in shown:  # noqa: UP028  The last one is held.
+        for picture in shown:
             yield picture
         yield from repeat(picture, timing.tail - overlap)
         last = picture

@@ -1,5 +1,6 @@
 """``torchrl-obs montage``."""
 
+from contextlib import nullcontext
 from fractions import Fraction
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -7,7 +8,7 @@ import typer
 
 from torchrl_obs.cli.inputs import JsonFlag, reading
 from torchrl_obs.cli.screen import Cell, counted_progress, open_screen, print_json, tell
-from torchrl_obs.cli.views.cells import counted, first_problems
+from torchrl_obs.cli.views.cells import counted
 from torchrl_obs.montage.options import MontageOptions as Defaults
 from torchrl_obs.montage.options import Schedule, TextLocation
 
@@ -97,10 +98,10 @@ def montage(
     from torchrl_obs.montage import make_montage
 
     options = {name: value for name, value in context.params.items() if name != "as_json"}
-    with reading():
-        film = make_montage(**options, progress=counted_progress)
-    for problem in first_problems(film.problems):
-        tell(f"Warning: {problem}")
+    with reading() if show_reward else nullcontext():  # Only then is a run opened.
+        film = make_montage(
+            **options, progress=counted_progress, on_warning=lambda text: tell(f"Warning: {text}")
+        )
     if as_json:
         scenes = [scene._asdict() | {"checkpoint": str(scene.checkpoint)} for scene in film.scenes]
         print_json(film._asdict() | {"path": str(film.path), "scenes": scenes})
