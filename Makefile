@@ -9,7 +9,9 @@ demo: .venv/.recipes
 	@echo 'These commands are in .venv. Put them on your PATH with: . .venv/bin/activate'
 
 test: .venv/.dev
-	$(BIN)/pytest
+	@command -v chromium >/dev/null || $(BIN)/playwright install chromium \
+		|| echo 'Chromium could not be installed, so the browser tests are skipped.'
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

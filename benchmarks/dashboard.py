@@ -34,7 +34,7 @@ SIGNALS += ["completion_len_mean", "zero_variance_group_frac", "truncation_rate"
 NAMES = [f"train/{name}" for name in [*SIGNALS, *(f"metric_{n}" for n in range(30))]]
 SCREEN = {"width": 1440, "height": 1000}
 
-# Gives the page's clock at the frame after `selector` has matches on screen, none of them `waiting`.
+# The page's clock at the frame after `selector` has matches on screen, none of them `waiting`.
 DRAWN = """async ([selector, waiting]) => {
   const frame = () => new Promise(requestAnimationFrame);
   const isOnScreen = (box) => box.top < innerHeight && box.bottom > 0;

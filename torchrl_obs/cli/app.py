@@ -5,13 +5,13 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
 
 import typer
 
 from torchrl_obs import __version__
-from torchrl_obs.cli.commands import COMMANDS
+from torchrl_obs.cli.commands import COMMANDS, GROUPS
 from torchrl_obs.cli.screen import tell
 from torchrl_obs.cli.startup import configure_libraries
 from torchrl_obs.recording.layout import RecordingError
@@ -37,9 +37,9 @@ def main() -> None:
 
 def execute(arguments: Sequence[str]) -> int:
     """Run a command line, and return its exit status."""
-    app = typer.Typer(add_completion=False, rich_markup_mode=None, callback=_root)
-    for command in COMMANDS:
-        app.command(command.__name__.removesuffix("_").replace("_", "-"))(command)
+    app = _app(COMMANDS, callback=_root)
+    for name, module in GROUPS.items():
+        app.add_typer(_app(module.COMMANDS, help=module.HELP), name=name)
     group = typer.main.get_command(app)
     try:
         # Not app(), which exits with 1 on a closed pipe and prints arguments as they are.
@@ -65,6 +65,13 @@ def execute(arguments: Sequence[str]) -> int:
     except (RecordingError, ImportError) as error:  # The latter names a missing extra.
         return _refuse(str(error))
     return 0
+
+
+def _app(commands: Sequence[Callable[..., None]], **options: Any) -> typer.Typer:
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, **options)
+    for command in commands:
+        app.command(command.__name__.removesuffix("_").replace("_", "-"))(command)
+    return app
 
 
 def _refuse(message: str) -> int:

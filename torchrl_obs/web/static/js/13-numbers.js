@@ -22,6 +22,9 @@ const LARGE = [
   [1e9, "G"],
 ];
 
+// By significant digits. Making one takes longer than drawing an axis.
+const formats = [];
+
 const scaleFor = (size, scales) => scales.findLast(([factor]) => size >= factor) ?? scales[0];
 
 function digitsText(value, digits) {
@@ -30,7 +33,9 @@ function digitsText(value, digits) {
   if (size >= 1e15 || (size && size < 1e-4))
     return Number(value.toPrecision(digits)).toExponential();
   const whole = size < 1 ? 0 : Math.floor(Math.log10(size)) + 1;
-  return (value || 0).toLocaleString("en", { maximumSignificantDigits: Math.max(digits, whole) });
+  const kept = Math.max(digits, whole);
+  formats[kept] ??= new Intl.NumberFormat("en", { maximumSignificantDigits: kept });
+  return formats[kept].format(value || 0);
 }
 
 function valueText(value, unit) {

@@ -61,7 +61,9 @@ async function poll() {
       `version?${settings}`,
       (response) => response.ok || response.status === 404,
     );
-    if (latest !== null && (latest !== version || isCutOff)) await loadPage();
+    // A page that is still being worked out changes with no change to the run.
+    const isDue = latest !== version || isCutOff || document.querySelector("[data-reload]");
+    if (latest !== null && isDue) await loadPage();
   }
   pollLater();
 }
