@@ -16,11 +16,12 @@ from torchrl_obs.run.export.destination import open_destination
 
 # For videos that are kept with each checkpoint, and are encoded once more in a film.
 COMPACT = {"preset": "veryfast", "crf": "20"}
-# The quickest search for motion, with those tools that save bits at little cost.
+# The quickest search for motion, with those tools that save bits at little cost, and finer colour
+# and B-frames. benchmarks/montage.py compares its quality with that of imageio's defaults.
 QUICK = {
     "preset": "ultrafast",
-    "crf": "23",
-    "x264-params": "cabac=1:no-deblock=0:8x8dct=1:bframes=3",
+    "crf": "22",
+    "x264-params": "cabac=1:no-deblock=0:8x8dct=1:bframes=3:pbratio=1.1:chroma-qp-offset=-2",
 }
 _COLOURS = {
     "colorspace": "smpte170m",
