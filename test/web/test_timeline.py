@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import threading
+import time
 
 import pytest
 import torch
@@ -11,10 +13,15 @@ from spans import log_span, log_steps
 
 from torchrl_obs import PostTrainingLogger, Recorder
 from torchrl_obs.text import printable
-from torchrl_obs.web.pages import profile
+from torchrl_obs.web.pages import profile, timeline
 from torchrl_obs.web.pages.timeline import MOST_SPANS
 
 LANES, STEPS, SLOW = "timeline:", 4000, 1234
+
+
+@pytest.fixture(autouse=True)
+def _patient_pages(monkeypatch):
+    monkeypatch.setattr(timeline, "PATIENCE_S", 60)
 
 
 def train(run_dir, **options):
@@ -144,6 +151,23 @@ def test_a_step_leads_to_its_profile(runs, serve, page):
     expect(page.locator("#operators")).to_contain_text("aten::mm")
     page.keyboard.press("]")
     expect(page.locator("#profile-heading")).to_contain_text("Profile of step 3")
+
+
+def test_no_page_waits_for_a_long_first_read(runs, serve, page, monkeypatch):
+    may_read, refreshed = threading.Event(), timeline.Timeline.refreshed
+    monkeypatch.setattr(timeline, "PATIENCE_S", 0)
+    monkeypatch.setattr(
+        timeline.Timeline, "refreshed", lambda t: may_read.wait(60) and refreshed(t)
+    )
+    served = serve(runs)
+    assert "Reading the run's phases" in served.get("step?run=profiled&step=2").text
+    while "data-pending" in served.get("run?run=profiled").text:  # The doctor's news would reload.
+        time.sleep(0.05)
+    page.goto(served.url("timeline?run=profiled"))
+    expect(page.locator(".empty")).to_contain_text("Reading")
+    may_read.set()
+    expect(page.locator(".phase-table")).to_be_visible(timeout=20_000)
+    assert "generate" in shown(figure_slot(page, LANES))["names"]
 
 
 def test_what_is_missing_says_how_to_get_it(runs, serve):

@@ -43,7 +43,7 @@ class Lane(NamedTuple):
 
     def label(self, with_host: bool = False) -> str:
         process = f"{self.process} ({self.twin + 1})" if self.twin else self.process
-        return " · ".join(filter(None, [process, self.thread, with_host and self.host]))
+        return " · ".join(filter(None, [process, self.thread, self.host if with_host else ""]))
 
 
 @dataclasses.dataclass
@@ -164,7 +164,7 @@ class Index:
             phase = Phase(names[name[row]], parents[parent[row]], int(depth[row]))
             self.names.setdefault(phase.name, len(self.names))
             numbers.append(self.phases.setdefault(phase, len(self.phases)))
-        return np.array(numbers, np.int32)[codes]
+        return np.take(np.array(numbers, np.int32), codes)
 
     def _track(self, writer: _Writer, thread: str | None) -> Track:
         thread = "" if thread in (None, _MAIN_THREAD) else str(thread)

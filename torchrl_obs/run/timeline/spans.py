@@ -35,7 +35,7 @@ class Spans(NamedTuple):
         return lengths
 
     def take(self, rows: np.ndarray | slice) -> Self:
-        return self._make(column[rows] for column in self)
+        return type(self)(*(column[rows] for column in self))
 
     def moved(self, seconds: float | np.ndarray) -> Self:
         return self._replace(start=self.start + seconds, end=self.end + seconds)

@@ -42,9 +42,10 @@ def lanes_figure(title: str, excerpt: Excerpt) -> Lanes:
 def add_step_lane(figure: Lanes, steps: Spans) -> None:
     """Above the others."""
     figure.lanes, figure.names = ["steps", *figure.lanes], [*figure.names, "step"]
+    figure.numbered = len(figure.names) - 1
     figure.colors = [*(figure.colors or ()), _GREY]
     figure.lane = np.append(figure.lane + 1, np.zeros(steps.size, np.int32))
-    figure.name = np.append(figure.name, np.full(steps.size, len(figure.names) - 1, np.int32))
+    figure.name = np.append(figure.name, np.full(steps.size, figure.numbered, np.int32))
     figure.depth = np.append(figure.depth, np.zeros(steps.size, np.uint8))
     figure.start, figure.end = (
         np.append(figure.start, steps.start),
@@ -94,7 +95,7 @@ def _cycle(seconds: np.ndarray) -> int:
 
 def _rows(spans: Spans, depth: np.ndarray) -> np.ndarray:
     """A span's row is its depth, or the first below it that is free."""
-    rows = np.minimum(depth, _MOST_ROWS).astype(np.uint8)
+    rows: np.ndarray = np.minimum(depth, _MOST_ROWS).astype(np.uint8)
     order = np.lexsort((spans.start, depth))
     overlap = spans.end[order[:-1]] - JITTER_S > spans.start[order[1:]]
     if not (overlap & (np.diff(depth[order]) == 0)).any():

@@ -1,9 +1,13 @@
 """Where the time of each step went."""
 
+import threading
+import time
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from torchrl_obs.recording.layout import RecordingError
 from torchrl_obs.recording.profiles import captured_steps, traces
 from torchrl_obs.run.timeline import Stretch, Timeline
 from torchrl_obs.web.catalog import OpenRun
@@ -15,6 +19,7 @@ from torchrl_obs.web.render import template_function
 from torchrl_obs.web.visit import Visit, url
 
 MOST_SPANS = 8000
+PATIENCE_S = 2.0
 _MOST_STEPS = 1000
 _STEPS_IN_VIEW = 5
 _LAID_OUT = "The log gives only the length of each phase, so they are laid out in order."
@@ -24,9 +29,25 @@ def timeline_of(run: OpenRun) -> Timeline:
     return run.cached("timeline", run.kept("timeline", lambda: Timeline(run.run)).refreshed)
 
 
+def _is_read(run: OpenRun) -> bool:
+    """Tens of millions of spans take a while at first, and no page should wait for that."""
+
+    def read() -> None:
+        with suppress(RecordingError, OSError):  # The page meets them again, and shows them.
+            timeline_of(run)
+
+    def started() -> tuple[threading.Thread, float]:
+        (reader := threading.Thread(target=read, daemon=True)).start()
+        return reader, time.monotonic() + PATIENCE_S
+
+    reader, deadline = run.kept("first read of phases", started)
+    reader.join(max(0, deadline - time.monotonic()))
+    return not reader.is_alive()
+
+
 @page("timeline")
 def timeline_page(visit: Visit) -> Page:
-    return Page("timeline.html", timeline_values(visit))
+    return Page("timeline.html", timeline_values(visit) if _is_read(visit.run) else {})
 
 
 def timeline_values(visit: Visit) -> dict[str, Any]:
@@ -49,7 +70,7 @@ def timeline_values(visit: Visit) -> dict[str, Any]:
 def step_phases(visit: Visit, step: int) -> dict[str, Any]:
     """What ``step_timeline.html`` needs."""
     return {
-        "times": timeline_of(visit.run).times(step),
+        "times": timeline_of(visit.run).times(step) if _is_read(visit.run) else None,
         "has_profile": bool(traces(visit.run.run.path, step)),
     }
 
@@ -75,7 +96,7 @@ def run_lanes(visit: Visit, name: str) -> Figure:
     if later:
         notes.append("Pauses between attempts are left out.")
     if excerpt.is_thinned:
-        notes.append("Where spans are too dense to draw, only the longest are.")
+        notes.append("Zoomed out, only the longest spans are drawn, so a gap need not be idle.")
     figure.note = " ".join(notes)
     return figure
 
