@@ -1,5 +1,7 @@
 import gzip
 import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 import numpy as np
@@ -17,7 +19,7 @@ from torchrl_obs.web.assets import assets
 from torchrl_obs.web.errors import PageError
 from torchrl_obs.web.figures import Histogram
 from torchrl_obs.web.registry import Page
-from torchrl_obs.web.server.app import MAX_CHARTS
+from torchrl_obs.web.server.app import MAX_CHARTS, PAGES_AT_ONCE
 from torchrl_obs.web.server.listening import LOOPBACK, listen
 
 FAILURES = {
@@ -73,6 +75,43 @@ def test_what_arrives_while_a_page_is_built_brings_an_update(tmp_path, serve, mo
         before = server.get("version?run=a").text
         assert f'data-version="{before}"' in server.get("slow?run=a").text
         assert server.get("version?run=a").text != before
+
+
+def test_slow_pages_take_few_threads_and_hold_up_no_poll(tmp_path, serve, monkeypatch):
+    threads, all_busy, release = set(), threading.Event(), threading.Event()
+
+    def slow_page(visit):
+        threads.add(threading.get_ident())
+        if len(threads) == PAGES_AT_ONCE:
+            all_busy.set()
+        release.wait(30)
+        return trial_page(visit)
+
+    monkeypatch.setitem(registry.PAGES, "slow", slow_page)
+    server = serve(tmp_path)
+    with ThreadPoolExecutor(20) as pool:
+        pages = [pool.submit(server.get, "slow") for _ in range(20)]
+        all_busy.wait(30)
+        assert [server.get(path).status_code for path in ["version", "metrics"]] == [200, 200]
+        assert (len(threads), any(page.done() for page in pages)) == (PAGES_AT_ONCE, False)
+        release.set()
+    assert {page.result().status_code for page in pages} == {200}
+
+
+def test_stopping_neither_waits_for_a_slow_page_nor_complains(tmp_path, monkeypatch, caplog):
+    started, release, waits = threading.Event(), threading.Event(), []
+
+    def slow_page(visit):
+        started.set()
+        waits.append(release.wait(30))
+        return trial_page(visit)
+
+    monkeypatch.setitem(registry.PAGES, "slow", slow_page)
+    with ThreadPoolExecutor() as pool, serving(tmp_path) as server:
+        pool.submit(server.get, "slow")
+        started.wait(30)
+    assert (waits, caplog.text) == ([], "")
+    release.set()
 
 
 def test_a_query_need_not_be_utf8(server):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 
+from anyio import CapacityLimiter, to_thread
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.requests import Request
@@ -26,6 +27,9 @@ from torchrl_obs.web.server.keys import Keys
 from torchrl_obs.web.visit import Visit
 
 MAX_CHARTS = 100
+# As many as one browser asks for. More threads would only share the GIL, and each holds on to the
+# most memory that it ever used.
+PAGES_AT_ONCE = 6
 
 # BokehJS needs inline styles and data: images.
 _POLICY = (
@@ -47,16 +51,31 @@ _View = Callable[[Request, Visit], Response]
 
 def create_app(catalog: Catalog, keys: Keys, password_file: Path) -> Starlette:
     views: dict[str, _View] = {path: partial(_page, build) for path, build in PAGES.items()}
-    views |= {"figures": _figures, "version": _version, "metrics": _metrics}
-    public = {f"/{name}": partial(_asset, name) for name in assets()}
-    endpoints = {f"/{path}": partial(_answer, view) for path, view in views.items()} | public
+    guarded = [
+        *_routes({**views, "figures": _figures}, PAGES_AT_ONCE),
+        *_routes({"version": _version}, at_once=2),
+        *_routes({"metrics": _metrics}, at_once=1),
+    ]
+    public = [Route(f"/{name}", partial(_asset, name)) for name in assets()]
+    gate = Middleware(Gate, keys, password_file, {route.path for route in public})
     app = Starlette(
-        routes=[Route(path, endpoint) for path, endpoint in endpoints.items()],
-        middleware=[Middleware(_frame), Middleware(Gate, keys, password_file, set(public))],
+        routes=guarded + public,
+        middleware=[Middleware(_frame), gate],
         exception_handlers={404: _no_such_page},
     )
     app.state.catalog, app.state.guard = catalog, Guard()
     return app
+
+
+def _routes(views: dict[str, _View], at_once: int) -> list[Route]:
+    """They share some threads, and wait for no others."""
+    threads = CapacityLimiter(at_once)
+
+    async def endpoint(view: _View, request: Request) -> Response:
+        answer = partial(_answer, view, request)  # Ctrl-C does not wait for it.
+        return await to_thread.run_sync(answer, abandon_on_cancel=True, limiter=threads)
+
+    return [Route(f"/{path}", partial(endpoint, view)) for path, view in views.items()]
 
 
 def _frame(app: ASGIApp) -> ASGIApp:

@@ -26,12 +26,12 @@ def save_password(path: Path, password: bytes) -> None:
 
 
 def load_hash(path: Path) -> bytes | None:
-    """``None`` only if no password is set, so that a fault never opens another way in."""
+    """``None`` if no password is set, as in a container whose home folder is another user's."""
     try:
         return path.read_bytes().strip()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
     except OSError as error:
+        if isinstance(error, FileNotFoundError) or not os.path.exists(path):
+            return None
         raise _unusable(f"cannot be read: {error.strerror}") from None
 
 

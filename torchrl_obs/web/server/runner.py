@@ -1,7 +1,17 @@
 """Run the app."""
 
+import logging
+import socket
+
 import uvicorn
 from starlette.types import ASGIApp
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # After Ctrl-C, a request that is cut short deserves no traceback.
+        logging.getLogger("uvicorn.error").setLevel(logging.CRITICAL)
+        await super().shutdown(sockets)
 
 
 def create_server(app: ASGIApp) -> uvicorn.Server:
@@ -15,6 +25,6 @@ def create_server(app: ASGIApp) -> uvicorn.Server:
         ws="none",
         server_header=False,
         timeout_keep_alive=120,  # Through a tunnel, a new connection costs a round trip.
-        timeout_graceful_shutdown=2,
+        timeout_graceful_shutdown=1,
     )
-    return uvicorn.Server(config)
+    return _Server(config)
