@@ -8,7 +8,7 @@ SECRET = "T000/B000/s3cr3t"
 
 
 class ChatServer(ThreadingHTTPServer):
-    """Gives ``answers`` in turn, then 200: a status and headers, "hang", "trickle" or "drop"."""
+    """Gives ``answers`` in turn, then 200: (status, headers[, body]), "hang", "trickle", "drop"."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -28,7 +28,9 @@ class Handler(BaseHTTPRequestHandler):
         payload = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append((self.path, self.headers["Content-Type"], payload))
         answer = self.server.answers.pop(0) if self.server.answers else (200, {})
-        if answer == "hang":
+        if self.headers["User-Agent"].startswith("Python-urllib"):  # As Cloudflare does.
+            self.answer(403, {}, b"error code: 1010")
+        elif answer == "hang":
             self.server.closing.wait()
         elif answer == "trickle":
             self.wfile.write(b"HTTP/1.1 200 OK\r\nServer: ")
@@ -42,11 +44,12 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.answer(200, {})
 
-    def answer(self, status, headers):
+    def answer(self, status, headers, body=b""):
         self.send_response(status, f"About {self.path}")
         for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()
+        self.wfile.write(body)
 
     def log_message(self, *_):
         pass

@@ -107,6 +107,31 @@ def test_a_refusal_or_a_redirect_is_no_delivery_and_is_not_retried(server, statu
     assert len(server.requests) == 1
 
 
+@pytest.mark.parametrize(
+    ("body", "told"),
+    [
+        (b"channel_is_archived", " (channel_is_archived)"),
+        (f"no_service at {SECRET}".encode(), ""),
+        (b"lower_case_token", ""),
+        (b"\xff\x1b[2J" * 1000, ""),
+    ],
+    ids=["code", "url", "token", "bytes"],
+)
+def test_a_refusal_gives_slacks_reason_and_no_other_text(server, body, told):
+    server.answers = [(410, {}, body)]
+    cause = failure(f"{server.url}/lower_case_token")
+    assert cause == f"The server answered with status 410{told}."
+
+
+def test_posts_at_most_a_message_a_second(server, clock):
+    hook = Webhook(server.url)
+    for pause in (0, 0.25, 5):
+        hook.send("hello")
+        clock.sleep(pause)
+    hook.send("hello")
+    assert (len(server.accepted), clock.slept) == (4, [0, 1, 0.25, 0.75, 5])
+
+
 def test_times_out(server, monkeypatch):
     monkeypatch.setattr(webhook, "TIMEOUT_S", 0.05)
     server.answers = ["hang"] * 4
