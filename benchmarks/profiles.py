@@ -22,10 +22,12 @@ TRACE_BYTES, RANKS, MANY_RANKS = 29_000_000, 8, 1024
 # The least that a reader does: one file after another, and the span of each.
 BASELINE = """
 import gzip, json, pathlib, sys
+def span(path):
+    trace = json.loads(gzip.decompress(path.read_bytes()))
+    events = [event for event in trace["traceEvents"] if "dur" in event]
+    return min(e["ts"] for e in events), max(e["ts"] + e["dur"] for e in events)
 for path in sorted(pathlib.Path(sys.argv[1]).rglob("*.json.gz")):
-    with gzip.open(path, "rt") as file:
-        events = [event for event in json.load(file)["traceEvents"] if "dur" in event]
-    print("span", min(e["ts"] for e in events), max(e["ts"] + e["dur"] for e in events))
+    print("span", span(path))
 """
 
 
@@ -53,9 +55,9 @@ def write_ranks(folder: Path, recorded: Path, size: float, ranks: int) -> Path:
     events = rest[: rest.rindex("]")]
     pieces = re.split(r'(?<="ts": )(\d+)', events)
     times = [int(piece) for piece in pieces[1::2]]
-    body = bytearray()
+    period, body = max(times) - min(times) + 1, bytearray()
     for repeat in range(copies := max(1, round(size / len(events)))):
-        pieces[1::2] = [str(time + repeat * (max(times) - min(times) + 1)) for time in times]
+        pieces[1::2] = [str(time + repeat * period) for time in times]
         ending = "," if repeat + 1 < copies else "]}"
         body += gzip.compress(f"{''.join(pieces)}{ending}".encode(), 6)
     (folder / "actor_update").mkdir(parents=True)
@@ -79,7 +81,7 @@ def main() -> None:
     scale = parser.parse_args().scale
     with tempfile.TemporaryDirectory() as temporary:
         root = Path(temporary)
-        in_new_process(record, large := root / "large.json", 2, 6)
+        in_new_process(record, large := root / "large.json", 1, 6)
         in_new_process(record, small := root / "small.json", 1, 1)
         usual = write_ranks(root / "usual", large, TRACE_BYTES * scale, RANKS)
         tenfold = write_ranks(root / "tenfold", large, 10 * TRACE_BYTES * scale, 2)
@@ -95,9 +97,8 @@ def main() -> None:
             peer = measure([sys.executable, "-c", BASELINE, folder], "span", min(repeats, 3))
             ratios = peer.seconds / cost.seconds, peer.cpu_seconds / cost.cpu_seconds
             page = folder.with_suffix(".html").stat().st_size / 1e6
-            print(
-                f"| {name} | {cost} | {peer} | {ratios[0]:.1f}x | {ratios[1]:.1f}x | {page:.1f} MB |"
-            )
+            cells = [name, cost, peer, *(f"{ratio:.1f}x" for ratio in ratios), f"{page:.1f} MB"]
+            print(f"| {' | '.join(map(str, cells))} |")
 
 
 if __name__ == "__main__":

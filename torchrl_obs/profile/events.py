@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -38,8 +37,9 @@ class Trace:
 
         A number that is written as a string is read as a number where ``event`` asks for one.
         """
+        decoder = msgspec.json.Decoder(list[event], strict=False)  # type: ignore[valid-type]
         with _explained():
-            yield from self._batches(_decoder(event))
+            yield from self._batches(decoder)
 
     def _batches(self, decoder: "msgspec.json.Decoder[Any]") -> Iterator[list[Any]]:
         source = blocks(self.path)
@@ -148,8 +148,3 @@ def _refuse_if_too_long(text: bytearray) -> None:
 
 def _is_cut_short(error: Exception) -> bool:
     return "truncated" in str(error)
-
-
-@cache
-def _decoder(event: type) -> "msgspec.json.Decoder[Any]":
-    return msgspec.json.Decoder(list[event], strict=False)  # type: ignore[valid-type]

@@ -1,21 +1,30 @@
 """Find the files of a folder, and read one whether or not it is gzipped."""
 
 import codecs
+import io
 import os
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from isal import igzip, isal_zlib
+from isal import igzip, igzip_lib
 
 from torchrl_obs.profile.problems import Problem, ProfileError, problem
 
 MAX_BYTES = 8 << 30
 # Small enough that a block is still in the processor's cache when it is parsed.
 BLOCK_BYTES = 1 << 19
+_SIP_BYTES = 1 << 14
 _GZIP_MAGIC = b"\x1f\x8b"
+
+
+class _Sipped(io.BufferedReader):
+    """Feeds gzip a little at a time, so that ``tell()`` shows how much its output came from."""
+
+    def readinto(self, buffer: Any) -> int:
+        return super().readinto(memoryview(buffer)[:_SIP_BYTES])
 
 
 def as_root(folder: str | os.PathLike[str]) -> Path:
@@ -94,7 +103,7 @@ def _opened(path: Path) -> Iterator[tuple[BinaryIO, BinaryIO]]:
     """The file, and a stream of what it holds."""
     if path.exists() and not path.is_file():  # Opening a pipe would wait for good.
         raise ProfileError("It is not a regular file.")
-    with path.open("rb") as file:
+    with _Sipped(io.FileIO(path)) as file:
         if not file.peek(2).startswith(_GZIP_MAGIC):
             yield file, file
             return
@@ -103,5 +112,5 @@ def _opened(path: Path) -> Iterator[tuple[BinaryIO, BinaryIO]]:
                 yield file, stream
         except EOFError:
             raise ProfileError("It is cut short: the gzip stream has no end.") from None
-        except (igzip.BadGzipFile, isal_zlib.error) as error:
+        except (igzip.BadGzipFile, igzip_lib.IsalError) as error:
             raise ProfileError(f"Its gzip stream is damaged ({error}).") from None

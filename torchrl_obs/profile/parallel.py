@@ -1,12 +1,15 @@
 """Run one function on many files: in this process, on this machine's cores, or on Ray."""
 
+import logging
 import os
 import signal
+import socket
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple, TypedDict, TypeVar
+from urllib.parse import urlsplit
 
 from torchrl_obs.extras import require_extra
 from torchrl_obs.profile.problems import ProfileError, describe
@@ -14,6 +17,8 @@ from torchrl_obs.profile.problems import ProfileError, describe
 _Item = TypeVar("_Item")
 _Value = TypeVar("_Value")
 _Started = AbstractContextManager[Iterable[Any]]
+# Set only in a worker.
+_job: dict[str, Any] = {}
 
 
 class Where(TypedDict, total=False):
@@ -82,9 +87,9 @@ def _on_cores(function: Callable[[Any], Any], items: Sequence[Any], count: int) 
 
     # A fork starts at once, and needs no `if __name__ == "__main__"` in the caller's script.
     context = get_context("fork" if sys.platform == "linux" else None)
-    pool = ProcessPoolExecutor(count, context, initializer=_end_quietly_on_signals)
+    pool = ProcessPoolExecutor(count, context, _start_worker, (function, items))
     try:
-        yield pool.map(function, items, chunksize=1 + len(items) // (32 * count))
+        yield pool.map(_work, range(len(items)), chunksize=1 + len(items) // (32 * count))
     except BrokenProcessPool:
         raise ProfileError(
             "A process that read files was killed, perhaps for lack of memory. Try fewer workers."
@@ -93,9 +98,15 @@ def _on_cores(function: Callable[[Any], Any], items: Sequence[Any], count: int) 
         pool.shutdown(cancel_futures=True)
 
 
-def _end_quietly_on_signals() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
+def _start_worker(function: Callable[[Any], Any], items: Sequence[Any]) -> None:
+    """A fork inherits these arguments, so a parser may hold what cannot be pickled."""
+    _job.update(function=function, items=items)
+    for number in (signal.SIGINT, signal.SIGTERM):  # The parent tells why all have ended.
         signal.signal(number, signal.SIG_DFL)
+
+
+def _work(place: int) -> Any:
+    return _job["function"](_job["items"][place])
 
 
 @contextmanager
@@ -106,11 +117,12 @@ def _on_ray(function: Callable[[Any], Any], items: Sequence[Any], address: str) 
     is_ours = not ray.is_initialized()
     try:
         if is_ours:
-            ray.init(address, logging_level="error", log_to_driver=False)
-    except (ConnectionError, ValueError, RuntimeError) as error:
+            _knock(address)
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, ValueError, RuntimeError) as error:
         raise ProfileError(f"Cannot reach Ray at {address}: {error}") from None
     try:
-        task = ray.remote(lambda item: function(item))
+        task: Any = ray.remote(lambda item: function(item))
         yield map(ray.get, [task.remote(item) for item in items])
     except ray.exceptions.RayError as error:
         cause = str(error).strip().splitlines()[-1]
@@ -118,3 +130,10 @@ def _on_ray(function: Callable[[Any], Any], items: Sequence[Any], address: str) 
     finally:
         if is_ours:
             ray.shutdown()
+
+
+def _knock(address: str) -> None:
+    """Ray would go on trying a wrong address for minutes."""
+    where = urlsplit(address if "://" in address else f"//{address}")
+    if where.hostname and where.port:
+        socket.create_connection((where.hostname, where.port), timeout=10).close()

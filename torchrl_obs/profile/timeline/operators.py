@@ -10,15 +10,15 @@ from torchrl_obs.profile.timeline.columns import Columns, Label
 from torchrl_obs.profile.timeline.intervals import parents
 
 # Events of these kinds call each other on a thread of the host.
-_NESTING = ("operator", "annotation", "runtime")
+_NESTING = ("operator", "annotation", "runtime", "python")
 
 
 class CallTree:
     """
     Args:
-        kind_of: One of ``operator``, ``annotation``, ``runtime``, ``kernel`` and ``collective``,
-            or ``None`` for events to pass over. A collective runs on its own: it is nobody's
-            child, and has no self time.
+        kind_of: One of ``operator``, ``annotation``, ``runtime``, ``python``, ``kernel`` and
+            ``collective``, or ``None`` for events to pass over. A collective runs on its own: it
+            is nobody's child, and has no self time.
 
     Attributes:
         parent: For each event, the one that called it, or -1.
@@ -62,6 +62,7 @@ class CallTree:
         own[[kind == "collective" for _, kind in keys]] = 0
         calls = sums(key) - sums(key[repeats])
         totals = np.stack([calls, own, total - sums(key[repeats], duration[repeats])], axis=1)
-        kept = [place for place, (_, kind) in enumerate(keys) if kind]
+        # Python's frames have an object's address in their names, so there is no end to them.
+        kept = [place for place, (_, kind) in enumerate(keys) if kind not in (None, "python")]
         names, kinds = ([keys[place][part] for place in kept] for part in (0, 1))
         return Operators(names, kinds, totals[kept].astype(np.int64))

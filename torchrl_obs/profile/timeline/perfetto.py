@@ -107,7 +107,7 @@ class _Tracks:
             if event.name == "process_name":
                 args = msgspec.json.decode(event.args or b"null")
                 self._process_names[pid] = str(args.get("name")) if isinstance(args, dict) else ""
-            return event.name == "process_labels"
+            return str(event.name) == "process_labels"
         event.tid = tid = self._tids[pid, event.tid]
         if event.ph == "M" and event.name == "thread_name":
             self._named_threads.add(tid)

@@ -1,10 +1,10 @@
 """``torchrl-obs profile timeline``."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, BinaryIO
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
 
 import typer
 
@@ -69,13 +69,14 @@ def timeline(
 
 def _prepare_page() -> None:
     from torchrl_obs.web.assets import assets
+    from torchrl_obs.web.render import prepare
 
-    import_module("torchrl_obs.web.render")
+    prepare("base.html", "profile/timeline.html", "profile/timeline_body.html")
     assets()
 
 
 def _print_analysis(screen: Screen, timeline: "Timeline", top: int) -> None:
-    tables = {
+    tables: dict[str, Sequence[Any]] = {
         "ranks": timeline.rank_rows,
         "stages": timeline.stage_rows,
         "operators": timeline.operator_rows,
@@ -90,5 +91,6 @@ def _merge(timeline: "Timeline", file: BinaryIO, is_gzipped: bool) -> None:
     from torchrl_obs.profile.timeline.perfetto import write_perfetto
 
     with ExitStack() as stack:
-        stream = stack.enter_context(igzip.IGzipFile("", "wb", 1, file)) if is_gzipped else file
-        write_perfetto(timeline, stream, stack.enter_context(progress("Merging")))
+        if is_gzipped:
+            file = stack.enter_context(igzip.open(file, "wb", compresslevel=1))
+        write_perfetto(timeline, file, stack.enter_context(progress("Merging")))

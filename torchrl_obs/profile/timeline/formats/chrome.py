@@ -13,6 +13,7 @@ _KINDS = {
     "cpu_op": "operator",
     "user_annotation": "annotation",
     "mstx": "annotation",
+    "python_function": "python",
     "kernel": "kernel",
     "gpu_memcpy": "kernel",
     "gpu_memset": "kernel",

@@ -42,8 +42,8 @@ class _Event(msgspec.Struct, gc=False):
     pid: int | str | None = None
     tid: int | str | None = None
     # Microseconds since the epoch, with more digits than a float holds.
-    ts: Decimal = Decimal(-1)
-    dur: float = -1
+    ts: Decimal | None = None
+    dur: float | None = None
     args: _Args | str | None = None
 
 
@@ -112,18 +112,24 @@ def _read(path: Path) -> tuple[Columns, dict[str, int | str | None]]:
     collector = Collector()
     processes: dict[str, int | str | None] = {}
     for batch in Trace(path).batches(_Event):
-        timed = []
+        timed, times = [], []
         for event in batch:
             if event.ph == "M" and isinstance(event.args, _Args):
                 processes.setdefault(str(event.args.name), event.pid)
-            elif event.ph == "X" and event.dur >= 0 and event.ts.is_finite() and event.ts >= 0:
+            elif event.ph == "X" and (interval := _interval(event)):
                 if not (event.cat or isinstance(event.args, _Args)):
                     event.cat = _NO_ARGS
                 timed.append(event)
-        check_times(0, max((float(event.ts) + event.dur for event in timed), default=0) * 1000)
-        start = np.array([int(event.ts * 1000) for event in timed], np.int64)
-        duration = np.array([round(event.dur * 1000) for event in timed], np.int64)
-        collector.add(timed, start, duration)
+                times.append(interval)
+        collector.add(timed, *np.array(times, np.int64).reshape(-1, 2).T.copy())
     events = collector.columns()
     events.labels = with_steps_as_one(events.labels)
     return events, processes
+
+
+def _interval(event: _Event) -> tuple[int, int] | None:
+    """Its start and duration in nanoseconds."""
+    if event.ts is None or event.dur is None or not (float(event.ts) >= 0 and event.dur >= 0):
+        return None
+    check_times(0, (float(event.ts) + event.dur) * 1000)
+    return int(event.ts * 1000), round(event.dur * 1000)

@@ -65,8 +65,8 @@ class _Tables:
         elif line.table == "ANALYSIS_DETAILS" and type(line.start_time) is int:
             self.origin = line.start_time
         elif line.table == "META_DATA_CAPTURE" and "ENVIRONMENT_VARIABLE" in str(line.name):
-            if named := _RANK.fullmatch(str(line.value).strip()):
-                self.rank = as_rank(named[2])
+            named = _RANK.fullmatch(str(line.value).strip())
+            self.rank = as_rank(named[2]) if named else self.rank
 
 
 def is_nvtx(path: Path) -> bool:

@@ -1,7 +1,6 @@
 """Traces that ``torch.profiler`` exports, plain or gzipped."""
 
 from collections.abc import Callable, Iterator
-from operator import attrgetter
 from pathlib import Path
 
 import msgspec
@@ -21,7 +20,7 @@ FORMAT = "Torch Profiler"
 _COMMUNICATION_OPERATORS = ("c10d::", "_c10d_functional::", "record_param_comms")
 
 
-class _Args(msgspec.Struct, gc=False, frozen=True):
+class _Args(msgspec.Struct, gc=False):
     correlation: int = -1
 
 
@@ -30,9 +29,9 @@ class _Event(msgspec.Struct, gc=False):
     name: str = ""
     pid: int | str | None = None
     tid: int | str | None = None
-    ts: float = -1
-    dur: float = -1
-    args: _Args = _Args()
+    ts: float | None = None
+    dur: float | None = None
+    args: _Args | None = None
 
 
 @parser("timeline", FORMAT, is_torch_trace)
@@ -85,13 +84,16 @@ def _read(trace: Trace) -> tuple[Columns, np.ndarray, int | str]:
     collector, correlations, first = Collector(), [], None
     for batch in trace.batches(_Event):
         first = first or next(iter(batch), None)
-        timed = [event for event in batch if event.dur >= 0 and event.ts >= 0]
-        start, duration, correlation = (
-            np.fromiter(map(attrgetter(field), timed), dtype, len(timed))
-            for field, dtype in (("ts", float), ("dur", float), ("args.correlation", np.int64))
-        )
+        timed = [
+            event
+            for event in batch
+            if event.dur is not None and event.ts is not None and event.dur >= 0 and event.ts >= 0
+        ]
+        start = np.array([event.ts for event in timed], float)
+        duration = np.array([event.dur for event in timed], float)
         collector.add(timed, nanoseconds(start), nanoseconds(duration))
-        correlations.append(correlation)
+        ids = [event.args.correlation if event.args else -1 for event in timed]
+        correlations.append(np.array(ids, np.int64))
     events = collector.columns(_base_time(trace))
     if not (first and events.labels):
         raise ProfileError("It has no event with both ts and dur.")
