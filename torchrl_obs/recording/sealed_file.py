@@ -6,7 +6,8 @@ metric or changes its values. Ours lie just before the footer, where other reade
 
 import os
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 from zlib import crc32
@@ -29,8 +30,8 @@ def with_checksums(parquet: bytes) -> bytes:
     metadata = pq.read_metadata(pa.BufferReader(parquet))
     checksums = [
         crc32(parquet[start : start + size])
-        for row_group in range(metadata.num_row_groups)
-        for _, start, size in _chunks(metadata, row_group)
+        for group in map(metadata.row_group, range(metadata.num_row_groups))
+        for start, size in map(_place, map(group.column, range(group.num_columns)))
     ]
     listed = struct.pack(f"<{len(checksums)}I", *checksums)
     split = -_TAIL.size - _TAIL.unpack(parquet[-_TAIL.size :])[0]
@@ -57,25 +58,29 @@ class SealedFile:
         self.metadata = pq.read_metadata(pa.BufferReader(whole))
 
     def damaged_columns(self, row_group: int, columns: Sequence[str]) -> set[str]:
-        chunks = enumerate(_chunks(self.metadata, row_group), row_group * self.metadata.num_columns)
+        group, first = self.metadata.row_group(row_group), row_group * len(self._names)
         with self.path.open("rb", buffering=0) as file:
             return {
                 name
-                for index, (name, start, size) in chunks
-                if name in columns and crc32(_read(file, start, size)) != self._checksums[index]
+                for index, name in enumerate(self._names)
+                if name in columns
+                and crc32(_read(file, *_place(group.column(index))))
+                != self._checksums[first + index]
             }
+
+    @cached_property
+    def _names(self) -> list[str]:
+        """The column of each chunk of a row group. A nested column has several."""
+        return [leaf.path.partition(".")[0] for leaf in self.metadata.schema]
 
     def open(self) -> pq.ParquetFile:
         """Read from it only what :meth:`damaged_columns` has passed."""
         return pq.ParquetFile(self.path, metadata=self.metadata, pre_buffer=False)
 
 
-def _chunks(metadata: pq.FileMetaData, row_group: int) -> Iterator[tuple[str, int, int]]:
-    """The column, offset and size of each chunk. A nested column has several."""
-    group = metadata.row_group(row_group)
-    for chunk in map(group.column, range(group.num_columns)):
-        start = chunk.dictionary_page_offset or chunk.data_page_offset
-        yield chunk.path_in_schema.partition(".")[0], start, chunk.total_compressed_size
+def _place(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
+    """Its offset and its size."""
+    return chunk.dictionary_page_offset or chunk.data_page_offset, chunk.total_compressed_size
 
 
 def _read(file: BinaryIO, start: int, size: int) -> bytes:

@@ -1,7 +1,7 @@
 """From every value that was logged to one row per step."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -37,9 +37,7 @@ def to_table(columns: dict[str, Series]) -> pa.Table:
     for steps, _ in columns.values():
         if not distinct or not np.array_equal(steps, distinct[-1]):
             distinct.append(steps)
-    axis = (
-        distinct[0] if len(distinct) == 1 else np.unique(np.concatenate(distinct or [np.empty(0)]))
-    )
+    axis = distinct[0] if len(distinct) == 1 else union_of(distinct)
     table = {"step": as_arrow(axis.astype(np.int64))}
     for name, (steps, values) in columns.items():
         if len(steps) == len(axis):
@@ -52,13 +50,29 @@ def to_table(columns: dict[str, Series]) -> pa.Table:
     return pa.table(table)
 
 
+def union_of(steps: Iterable[np.ndarray]) -> np.ndarray:
+    """Each step once, in order. ``np.unique`` gains nothing from their being nearly in order.
+
+    >>> union_of([np.array([1, 1, 4]), np.array([2, 4])])
+    array([1, 2, 4])
+    """
+    joined = np.sort(np.concatenate([np.empty(0, np.int64), *steps]), kind="stable")
+    return joined.take(_starts(joined))
+
+
+def _starts(steps: np.ndarray) -> np.ndarray:
+    """Where each run of equal steps begins."""
+    return np.flatnonzero(np.concatenate([[len(steps) > 0], steps[1:] != steps[:-1]]))
+
+
 def _reduce(series: Series, rule: str) -> Series:
     steps, values = series
     if (steps[1:] > steps[:-1]).all():
         return series
-    order = steps.argsort(kind="stable")
-    steps, values = steps[order], values[order]
-    starts = np.flatnonzero(np.diff(steps, prepend=-1))
+    if (steps[1:] < steps[:-1]).any():
+        order = steps.argsort(kind="stable")
+        steps, values = steps[order], values[order]
+    starts = _starts(steps)
     counts = np.diff(starts, append=len(steps))
     if rule == "last":
         return Series(steps[starts], values[starts + counts - 1])

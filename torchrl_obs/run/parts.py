@@ -1,6 +1,7 @@
 """A piece of a run's rollouts, events or phases that is small enough to hold in memory."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -20,6 +21,11 @@ _ADDED = _ORIGIN | _LANE
 
 def schema_of(stream: Stream, columns: Sequence[str] | None = None) -> pa.Schema:
     """The schema of these columns, or of all, with ``step`` first."""
+    return _schema(stream, None if columns is None else tuple(columns))
+
+
+@functools.lru_cache(maxsize=64)
+def _schema(stream: Stream, columns: tuple[str, ...] | None) -> pa.Schema:
     whole = pa.schema([*SCHEMAS[stream], *(_ADDED if stream == "phases" else _ORIGIN).items()])
     if columns is None:
         return whole
@@ -68,6 +74,8 @@ class Part:
             if self.asked != EVERY_STEP:
                 visible &= (steps >= max(0, self.asked.low)) & (steps <= self.asked.high)
             table = table.filter(visible)
+        if table.schema.equals(schema):
+            return table
         arrays = [
             pa.repeat(pa.scalar(self.origin.get(name), _ADDED[name]), len(table))
             if name in _ADDED

@@ -322,6 +322,6 @@ def _within(series: Series, steps: StepRange, except_at: list[np.ndarray]) -> Se
     if steps == EVERY_STEP and not except_at:
         return series
     kept = (series.steps >= steps.low) & (series.steps <= steps.high)
-    if except_at:
+    if any(map(len, except_at)):
         kept &= ~np.isin(series.steps, np.concatenate(except_at))
-    return Series(series.steps[kept], series.values[kept])
+    return series if kept.all() else Series(series.steps[kept], series.values[kept])
