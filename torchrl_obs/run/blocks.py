@@ -57,6 +57,10 @@ class Block:
 
         return self.remembered(read, compute)
 
+    def known_keys(self) -> list[Hashable]:
+        with self._lock:
+            return list(self._locks)
+
     def remembered(self, key: Hashable, compute: Callable[[], _T]) -> _T:
         """The result of ``compute``. Of keys of one type, only the latest few are remembered."""
         with self._lock:

@@ -79,7 +79,8 @@ def distribution(
     bins = _bins([outline for outline in outlines if outline.finite])
     first, last, cadence = _covered(columns.all_steps(blocks), steps)
     width = cadence * math.ceil(((last - first) // cadence + 1) / most_columns)
-    size = (last - first) // width + 1
+    origin = first - cadence // 2  # So that a step lies in the middle of its column.
+    size = (last - origin) // width + 1
     counts = np.zeros(bins.size * size, np.int64)
     for block in blocks:
         own = columns.distinct_steps(block)
@@ -88,9 +89,7 @@ def distribution(
             kept = np.isfinite(values) & (at >= first) & (at <= last)
             if not kept.all():
                 at, values = at[kept], values[kept]
-            cells = bins.of(values) * size + np.minimum(
-                (at - first + cadence // 2) // width, size - 1
-            )
+            cells = bins.of(values) * size + (at - origin) // width
             counts += np.bincount(cells, minlength=len(counts))
     not_finite = not_finite[(not_finite >= first) & (not_finite <= last)]
     return Distribution(bins, counts.reshape(-1, size), first - cadence / 2, width, not_finite)

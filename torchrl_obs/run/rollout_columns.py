@@ -14,6 +14,7 @@ from torchrl_obs.recording.arrays import as_numpy, is_valid
 from torchrl_obs.recording.records import TEXT_COLUMNS, Turn
 from torchrl_obs.recording.samples import prompt_id
 from torchrl_obs.run.blocks import Block
+from torchrl_obs.run.merge import union_of
 from torchrl_obs.run.parts import Part
 from torchrl_obs.signals import COMPONENT_PREFIX
 
@@ -52,7 +53,13 @@ def has_label(block: Block, kind: Label, label: str) -> np.ndarray:
 
 def has_text(block: Block, text: str) -> np.ndarray:
     """Whether ``text`` is anywhere in the conversation, in any letter case."""
-    return _beside_numbers(block, _Holds(text), False)
+    earlier = [key.text for key in block.known_keys() if isinstance(key, _Holds)]
+    hopeless = set()
+    # As someone types on, a part that lacked the beginning of the text need not be read again.
+    if text not in earlier and (within := [other for other in earlier if other in text]):
+        hits = np.split(has_text(block, max(within, key=len)), part_starts(block)[1:-1])
+        hopeless = {id(p) for p, some in zip(block.parts, hits, strict=True) if not some.any()}
+    return _beside_numbers(block, _Holds(text, hopeless), False)
 
 
 def spellings(text: str) -> set[str]:
@@ -61,7 +68,7 @@ def spellings(text: str) -> set[str]:
 
 
 def distinct_steps(block: Block) -> np.ndarray:
-    return block.remembered("steps", lambda: _sorted_once(numbers(block)["step"]))
+    return block.remembered("steps", lambda: union_of([numbers(block)["step"]]))
 
 
 def part_starts(block: Block) -> list[int]:
@@ -69,13 +76,7 @@ def part_starts(block: Block) -> list[int]:
 
 
 def all_steps(blocks: Iterable[Block]) -> np.ndarray:
-    return _sorted_once(np.concatenate([np.empty(0, np.int64), *map(distinct_steps, blocks)]))
-
-
-def _sorted_once(steps: np.ndarray) -> np.ndarray:
-    """``np.unique``, but quick for what is nearly in order."""
-    steps = np.sort(steps, kind="stable")
-    return steps.compress(np.diff(steps, prepend=-1) != 0)
+    return union_of(map(distinct_steps, blocks))
 
 
 def labels(block: Block, kind: Label) -> np.ndarray:
@@ -118,14 +119,12 @@ def _numbers(part: Part) -> np.ndarray:
     records = np.empty(len(table), _NUMBERS)
     for name, kind in _STORED.items():
         column = table[name]
-        if kind is bool:
-            records[name] = as_numpy(column.cast(pa.int64())) & is_valid(column)
-        else:
-            records[name] = as_numpy(column)
-            if column.null_count:
-                records[name][~is_valid(column)] = np.nan
-    for name, flag in LOGGED.items():
-        records[flag] = is_valid(table[name])
+        records[name] = as_numpy(column.cast(pa.int64()) if kind is bool else column)
+        is_logged = is_valid(column) if column.null_count else True
+        if column.null_count:
+            records[name] = np.where(is_logged, records[name], False if kind is bool else np.nan)
+        if name in LOGGED:
+            records[LOGGED[name]] = is_logged
     return records
 
 
@@ -173,8 +172,11 @@ class _LabelHashes:
 @dataclasses.dataclass(frozen=True)
 class _Holds:
     text: str
+    hopeless: set[int] = dataclasses.field(compare=False)
 
     def __call__(self, part: Part) -> np.ndarray:
+        if id(part) in self.hopeless:
+            return np.zeros(part.count(), bool)
         table, text = part.read(TEXT_COLUMNS), _as_stored(self.text)
         holds = np.array(_matches((table[name] for name in TEXT_COLUMNS[:-1]), text))
         if table["turns"].null_count == len(table):

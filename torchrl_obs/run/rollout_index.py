@@ -101,19 +101,20 @@ class RolloutIndex:
 
 
 def _rollouts(blocks: list[Block], places: list[Place]) -> list[Rollout]:
+    spans = list(map(columns.distinct_steps, blocks))
+
+    def number(place: Place, step: int) -> int:
+        earlier = [columns.numbers(blocks[place.block])[: place.position]]
+        for block, steps in zip(blocks[: place.block], spans, strict=False):
+            if len(steps) and steps[0] <= step <= steps[-1]:
+                earlier.append(columns.numbers(block))
+        return 1 + sum(int(np.count_nonzero(numbers["step"] == step)) for numbers in earlier)
+
     return [
-        rollout | {"number": _number(blocks, place, rollout["step"])}
+        rollout | {"number": number(place, rollout["step"])}
         for place, table in zip(places, fetch(places), strict=True)
         for rollout in to_objects(table, "samples")
     ]
-
-
-def _number(blocks: list[Block], place: Place, step: int) -> int:
-    earlier = [columns.numbers(blocks[place.block])[: place.position]]
-    for block in blocks[: place.block]:
-        if len(steps := columns.distinct_steps(block)) and steps[0] <= step <= steps[-1]:
-            earlier.append(columns.numbers(block))
-    return 1 + sum(int(np.count_nonzero(numbers["step"] == step)) for numbers in earlier)
 
 
 def _count(block: Block) -> int:

@@ -83,12 +83,12 @@ def rank(
 ) -> tuple[list[Place], Counts]:
     """The ``limit`` rollouts that follow the first ``skip``."""
     seen: list[tuple[Sequence[Part], list[int]]] = []
-    # A column per candidate: its rank, whether it lacks text, its block and its position there.
+    # A column per candidate: its rank, whether it lacks text, its position, and in which block.
     candidates = [np.empty((4, 0))]
     totals, held, count = np.zeros(3, int), 0, skip + limit
     for block in blocks:
         best, counts = block.remembered((query, count), partial(_best, block, query, count))
-        candidates.append(np.insert(best, 2, len(seen), axis=0))
+        candidates.append(np.vstack([best, np.full(best.shape[1], len(seen))]))
         seen.append((block.parts, columns.part_starts(block)))
         totals += counts
         if (held := held + best.shape[1]) > 4 * count:
@@ -96,7 +96,7 @@ def rank(
             candidates, held = [joined[:, _first(joined[0], joined[1] > 0, count)]], count
     joined = np.hstack(candidates)
     chosen = joined[2:, np.lexsort([joined[1], joined[0]])[skip:count]].astype(int)
-    places = [place_of(block, position, *seen[block]) for block, position in chosen.T.tolist()]
+    places = [place_of(block, position, *seen[block]) for position, block in chosen.T.tolist()]
     return places, Counts(*totals.tolist())
 
 

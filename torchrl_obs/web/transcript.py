@@ -10,7 +10,9 @@ from torchrl_obs.run.conversation import conversation
 from torchrl_obs.run.rollout_columns import spellings
 from torchrl_obs.run.strict_json import to_json
 
-_END_CHARACTERS, _AROUND_MATCH, _LEAST_FOLD = 400, 150, 200
+_AROUND_MATCH, _LEAST_FOLD = 150, 200
+# Fewer characters of what is much the same on every card.
+_ENDS_IN_VIEW = {"system": (150, 0), "aside": (150, 0), "prompt": (150, 250)}
 _MATCHES_IN_VIEW, _MOST_MARKS = 3, 200
 # Of one card's folded text, this much is in the page. The rest is on the rollout's own.
 _FOLDED_CHARACTERS = 20_000
@@ -100,10 +102,8 @@ def _cuts(text: str, marks: list[tuple[int, int]], kind: str) -> Iterator[tuple[
     shown = [
         (start - _AROUND_MATCH, end + _AROUND_MATCH) for start, end in marks[:_MATCHES_IN_VIEW]
     ]
-    if kind in ("system", "aside"):  # These are much the same on every card.
-        shown += [(0, _AROUND_MATCH), (len(text), len(text))]
-    else:
-        shown += [(0, _END_CHARACTERS), (len(text) - _END_CHARACTERS, len(text))]
+    head, tail = _ENDS_IN_VIEW.get(kind, (400, 400))
+    shown += [(0, head), (len(text) - tail, len(text))]
     done = reach = 0
     for start, end in sorted(shown):
         if start - reach >= _LEAST_FOLD:
@@ -132,7 +132,7 @@ def _pieces(text: str, start: int, end: int, marks: list[tuple[int, int]]) -> li
 
 
 def _unwrapped(call: Any) -> Any:
-    """Chat templates wrap the name and the arguments in ``{"type": "function", "function": ...}``."""
+    """Chat templates wrap a call in ``{"type": "function", "function": ...}``."""
     inner = call.get("function") if isinstance(call, dict) else None
     if not isinstance(inner, dict) or inner.keys() & call.keys():
         return call

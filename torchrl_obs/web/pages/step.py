@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from torchrl_obs.doctor.findings import Finding
+from torchrl_obs.recording.arrays import as_numpy
+from torchrl_obs.recording.metric_frames import WALL_TIME
 from torchrl_obs.run.columns import metric_steps
 from torchrl_obs.run.groups import groups_of
 from torchrl_obs.run.rollout_index import RolloutIndex
+from torchrl_obs.run.run import Run
 from torchrl_obs.run.search import Query
 from torchrl_obs.run.segments import StepRange
 from torchrl_obs.run.summary import around, metrics_at, nearest_steps
@@ -23,7 +26,7 @@ from torchrl_obs.web.series import signal_series
 from torchrl_obs.web.visit import Visit
 
 GROUPS_PER_PAGE = 64
-_SHOWN_OF_EACH = 2
+_SHOWN_OF_EACH, _CLOSE_STEPS = 2, 100
 _MOST_EVENTS, _MESSAGE_CHARACTERS, _PROMPT_CHARACTERS = 200, 4000, 200
 
 
@@ -31,13 +34,10 @@ _MOST_EVENTS, _MESSAGE_CHARACTERS, _PROMPT_CHARACTERS = 200, 4000, 200
 def step_page(visit: Visit) -> Page:
     run, index = visit.run, rollout_index(visit.run)
     with_rollouts = index.steps()
-    known = [run.cached("metric steps", lambda: metric_steps(run.run)), with_rollouts]
-    step = visit.integer("step")
-    if step is None:
-        step = max((int(steps[-1]) for steps in known if len(steps)), default=0)
-    neighbours = [other for steps in known for other in around(steps, step, step)]
-    if not any(map(len, known)):
-        neighbours = nearest_steps(run.run, step, ["events", "phases"])
+    if (step := visit.integer("step")) is None:
+        step = int(np.concatenate([[0], metric_steps(run.run), with_rollouts]).max())
+    neighbours = _metric_neighbours(run.run, step) + around(with_rollouts, step, step)
+    neighbours = neighbours or nearest_steps(run.run, step, ["events", "phases"])
     metrics, wall_time = metrics_at(run.run, step)
     events = run.run.events(steps=step)
     nearest = [] if step in with_rollouts else around(with_rollouts, step, step)
@@ -66,6 +66,13 @@ def step_page(visit: Visit) -> Page:
         values |= _extremes(index, source) | _groups(visit, index, source)
         values["histogram"] = at_step(index, "reward", source)
     return Page("step.html", values)
+
+
+def _metric_neighbours(run: Run, step: int) -> list[int]:
+    """They are mostly close by, which spares reading the steps of a whole run as it grows."""
+    close = run.metrics([WALL_TIME], (step - _CLOSE_STEPS, step + _CLOSE_STEPS))["step"]
+    found = around(as_numpy(close), step, step)
+    return found if len(found) == 2 else around(metric_steps(run), step, step)
 
 
 def _findings(run: OpenRun, step: int) -> list[Finding]:
