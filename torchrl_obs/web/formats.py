@@ -12,14 +12,14 @@ MISSING = "\N{EN DASH}"
 
 def number(value: float | None) -> str:
     """
-    >>> [number(value) for value in (0.123456, 12345.6, 3e-6, 7, float("nan"))]
-    ['0.1235', '12,346', '3e-06', '7', 'NaN']
+    >>> [number(value) for value in (0.123456, 12345.6, 3e-6, -0.0, float("nan"))]
+    ['0.1235', '12,346', '3e-06', '0', 'NaN']
     """
     if value is None:
         return MISSING
     if not math.isfinite(value):
         return "NaN" if math.isnan(value) else "∞" if value > 0 else "-∞"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:z.4g}"
 
 
 def percent(share: float | None) -> str:
