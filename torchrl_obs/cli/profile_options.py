@@ -62,9 +62,10 @@ def present_report(
     with ExitStack() as stack:
         if output:
             import torchrl_obs.web.profile.report  # noqa: F401
+            from torchrl_obs.web.render import is_own_page
 
-            write = view_for(command, output)
-            file = stack.enter_context(open_destination(output.expanduser(), force))
+            write, path = view_for(command, output), output.expanduser()
+            file = stack.enter_context(open_destination(path, force or is_own_page(path)))
         report = run()
         if output:
             write(report, file)

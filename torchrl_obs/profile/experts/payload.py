@@ -11,13 +11,13 @@ import operator
 import pickle
 import pickletools
 import stat
-import zipfile
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from torchrl_obs.profile.experts.archive import Archive
 from torchrl_obs.profile.problems import ProfileError
 from torchrl_obs.text import shorten
 
@@ -87,13 +87,15 @@ def read_payload(path: Path) -> np.ndarray:
     Raises:
         ProfileError: The file holds anything else, or is damaged or past a limit.
     """
-    _check_size((status := path.stat()).st_size)
+    if (status := path.stat()).st_size > MAX_FILE_BYTES:
+        raise ProfileError(f"It is larger than {MAX_FILE_BYTES >> 20} MiB, the limit for a dump.")
     if not stat.S_ISREG(status.st_mode):  # Opening a pipe would wait for good.
         raise ProfileError("It is not a regular file.")
-    data = path.read_bytes()
+    with open(path, "rb", buffering=0) as file:
+        data = file.read()
     try:
         if data.startswith(b"PK"):
-            array = _from_archive(zipfile.ZipFile(io.BytesIO(data)))
+            array = _from_archive(Archive(data))
         elif data.startswith(np.lib.format.MAGIC_PREFIX):
             array = _from_npy(io.BytesIO(data))
         elif data.startswith(pickle.PROTO):
@@ -109,25 +111,17 @@ def read_payload(path: Path) -> np.ndarray:
     return array.astype(np.float64).ravel()
 
 
-def _from_archive(archive: zipfile.ZipFile) -> np.ndarray:
-    names = archive.namelist()
-    folder = names[0].partition("/")[0]
-
-    def read(name: str) -> bytes:
-        with archive.open(f"{folder}/{name}") as member:
-            _check_size(len(data := member.read(MAX_FILE_BYTES + 1)))
-            return data
-
-    call = _describe(read("data.pkl"))
+def _from_archive(archive: Archive) -> np.ndarray:
+    call = _describe(archive.read("data.pkl"))
     if call.name not in _TENSORS:
         return _from_call(call)
     (_, kind, key, *_), offset, shape, strides, *rest = call.args
     code = _STORAGES.get(kind.name) or _DTYPES[rest[2].name]
-    is_big = f"{folder}/byteorder" in names and read("byteorder") == b"big"
+    is_big = "byteorder" in archive and archive.read("byteorder") == b"big"
     dtype = np.dtype("<>"[is_big] + code)
     _check_array(shape, dtype)
     steps = [operator.index(stride) * dtype.itemsize for stride in strides]
-    storage = np.frombuffer(read("data/" + key), dtype)[offset:]
+    storage = np.frombuffer(archive.read("data/" + key), dtype)[offset:]
     last = sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
     if min(offset, *strides, 0) < 0 or last >= len(storage):
         raise ProfileError("It is damaged: its tensor reaches outside the values that it holds.")
@@ -181,8 +175,3 @@ def _check_array(shape: tuple[int, ...], dtype: np.dtype) -> None:
         raise ProfileError("Its shape is damaged.")
     if not 0 < (count := math.prod(shape)) <= MAX_EXPERTS:
         raise ProfileError(f"It has {count:,} values, and 1 to {MAX_EXPERTS:,} are read.")
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_FILE_BYTES:
-        raise ProfileError(f"It is larger than {MAX_FILE_BYTES >> 20} MiB, the limit for a dump.")

@@ -5,15 +5,17 @@ from array import array
 from collections import defaultdict
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from torchrl_obs.importers.base import Source
 from torchrl_obs.importers.cells import is_blank
-from torchrl_obs.importers.tables.delimited import Header, find_header, read_rows
 from torchrl_obs.profile.memory.records import Texts
 from torchrl_obs.profile.problems import ProfileError
+
+if TYPE_CHECKING:
+    from torchrl_obs.importers.tables.delimited import Header
 
 NAME, DEVICE = "Name", "Device Type"
 SIZE, START, DURATION = "Size(KB)", "Allocation Time(us)", "Duration(us)"
@@ -39,6 +41,8 @@ class Columns(NamedTuple):
 
 def read_columns(path: Path, problems: list[str]) -> Columns:
     """Rows that cannot be used are left out, and told in ``problems``."""
+    from torchrl_obs.importers.tables.delimited import find_header  # It imports Arrow.
+
     source = Source(path)
     if not source.head:
         raise ProfileError("It is empty.")
@@ -66,7 +70,7 @@ def _spellings(names: list[str]) -> dict[str, str]:
     return {name: found[plain(name)] for name in (NAME, DEVICE, *_NUMBERS) if plain(name) in found}
 
 
-def _read_whole(source: Source, header: Header, spelled: dict[str, str]) -> Columns | None:
+def _read_whole(source: Source, header: "Header", spelled: dict[str, str]) -> Columns | None:
     """Many times as fast, for a file as the profiler wrote it. ``None`` for any other."""
     import pyarrow as pa
     from pyarrow import csv as arrow_csv
@@ -105,8 +109,10 @@ def _is_whole(source: Source) -> bool:
 
 
 def _read_by_row(
-    source: Source, header: Header, spelled: dict[str, str], problems: list[str]
+    source: Source, header: "Header", spelled: dict[str, str], problems: list[str]
 ) -> Columns:
+    from torchrl_obs.importers.tables.delimited import read_rows
+
     codes: dict[str, defaultdict[str, int]] = {
         key: defaultdict(count().__next__) for key in (NAME, DEVICE)
     }

@@ -109,7 +109,7 @@ def _allocations(device: Device) -> "pa.Table":
 
     rows = device.usage.allocations
     tops = [next(iter(frames(stack)), "") for stack in rows.stack.values]
-    return _with_key(
+    table = _with_key(
         device,
         name=pa.array(rows.name.values).take(rows.name.codes),
         size_kb=rows.size / KB,
@@ -123,6 +123,7 @@ def _allocations(device: Device) -> "pa.Table":
         call_stack_top=pa.array(tops).take(rows.stack.codes),
         live_at_peak=device.usage.live,
     )
+    return table.filter(rows.size != 0) if rows.failures else table
 
 
 def _totals(device: Device) -> "pa.Table":

@@ -1,6 +1,5 @@
 """What a parser for ``profile memory`` returns."""
 
-import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,8 +8,6 @@ import numpy as np
 KB = 1024
 MB = 1024 * KB
 FRAME_SEPARATOR = ";\r\n"
-
-_LIBRARY_FRAME = re.compile(r"^<|^nn\.Module: |(^|/)torch(_npu)?/")
 
 
 class Texts(NamedTuple):
@@ -35,7 +32,7 @@ class Allocations:
     Times are microseconds after ``base_us``, and sizes are bytes. NaN is unknown.
 
     Attributes:
-        size: Negative for the release of a block from before the capture.
+        size: Negative for the release of a block from before the capture, and 0 for a failure.
         duration: NaN where it was never freed.
         stack: Frames from the innermost outwards, each followed by ``;\\r\\n`` but the last.
         allocated, reserved, active: The allocator's totals after the allocation.
@@ -69,17 +66,6 @@ class MemoryCapture(NamedTuple):
     devices: list[Allocations]
     notes: tuple[str, ...] = ()
     problems: tuple[str, ...] = ()
-
-
-def own_frame(stack: str) -> str:
-    r"""The innermost frame outside torch, which is the one that a user can act on.
-
-    >>> own_frame("<built-in function linear>;\r\ntorch/nn/linear.py(9): f;\r\nmodel.py(3): f")
-    'model.py(3): f'
-    """
-    listed = frames(stack)
-    own = (frame for frame in listed if not _LIBRARY_FRAME.search(frame))
-    return next(own, listed[0] if listed else "")
 
 
 def frames(stack: str) -> list[str]:

@@ -22,7 +22,7 @@ class Spans:
 
 
 class Nesting:
-    """Spans in the order of their starts, each with the one that it began in.
+    """Spans in the order of their starts, each with the one that it lies in.
 
     >>> spans = Spans()
     >>> for label, (start, duration) in enumerate([(0, 10), (2, 3), (12, 1)]):
@@ -39,7 +39,7 @@ class Nesting:
         end = self._start + duration[order]
         # The sum is rounded: in epoch microseconds, to a quarter. The last entry stands for -1.
         self._end = np.append(end + np.spacing(np.abs(end)), np.inf)
-        self.outer = np.append(_outlasting(self._end[:-1]), -1)
+        self.outer = np.append(_around((self._start + end) / 2, self._end[:-1]), -1)
 
     def innermost(self, times: np.ndarray) -> np.ndarray:
         """For each time, the place of the latest span to start that had not ended, or -1."""
@@ -51,12 +51,17 @@ class Nesting:
         return found
 
 
-def _outlasting(ends: np.ndarray) -> np.ndarray:
-    """For each span, the latest before it that ends no sooner, or -1."""
+def _around(middles: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """For each span, the latest before it that is still running at its middle, or -1.
+
+    By the middle, since rounding can put a call's end after that of its caller.
+    """
+    if (middles[1:] > ends[:-1]).all():
+        return np.full(len(ends), -1, np.int32)
     outer = array("i")
     open_spans, open_ends = [-1], [np.inf]
-    for place, end in enumerate(ends.data):
-        while open_ends[-1] < end:
+    for place, (middle, end) in enumerate(zip(middles.data, ends.data, strict=True)):
+        while open_ends[-1] < middle:
             del open_spans[-1], open_ends[-1]
         outer.append(open_spans[-1])
         open_spans.append(place)

@@ -32,6 +32,7 @@ _BYTES = ("B", "KiB", "MiB", "GiB", "TiB")
 _STYLE = {
     "text.parse_math": False,
     "text.usetex": False,
+    "figure.constrained_layout.w_pad": 0.12,
     "font.size": 9,
     "axes.edgecolor": _LINE,
     "axes.labelcolor": _MUTED,
@@ -247,7 +248,7 @@ def _wrapped(note: str) -> list[str]:
     return textwrap.wrap(_label(note, 4 * _LINE_CHARACTERS), _LINE_CHARACTERS)
 
 
-def _label(text: str, limit: int = 48) -> str:
+def _label(text: str, limit: int = 60) -> str:
     """One line, which keeps both ends: a role is at the start of a label and a rank at its end."""
     text = " ".join(printable(text).split())
     return text if len(text) <= limit else f"{text[: limit // 2]}…{text[1 - limit // 2 :]}"

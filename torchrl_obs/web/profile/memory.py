@@ -13,7 +13,7 @@ from torchrl_obs.web.profile.writing import write_page, write_picture
 
 HEADING = "Memory"
 MAX_PAGE_DEVICES, MAX_PICTURE_DEVICES, MAX_BARS = 32, 4, 2048
-MAX_HOLDERS = 20
+MAX_HOLDERS = 15
 _BUCKETS = 1500
 _MAX_FAILURES = 5
 
@@ -23,7 +23,7 @@ def write_html(profile: MemoryProfile, file: BinaryIO) -> None:
     fullest = profile.fullest()
     values = {
         "overview": _overview(profile),
-        "devices": [_section(device) for device in fullest[:MAX_PAGE_DEVICES]],
+        "devices": [_section(*pair) for pair in enumerate(fullest[:MAX_PAGE_DEVICES])],
     }
     write_page(file, "memory", HEADING, profile, _notes(profile, MAX_PAGE_DEVICES), values)
 
@@ -85,7 +85,7 @@ def _overview(profile: MemoryProfile) -> list[Figure]:
     ]
 
 
-def _over_time(device: Device) -> Lines:
+def _over_time(device: Device, axis: str | None = None) -> Lines:
     usage, rows = device.usage, device.usage.allocations
     curves = [steps_of("allocated", usage.time, usage.allocated)]
     if usage.reserved is not None:
@@ -99,17 +99,18 @@ def _over_time(device: Device) -> Lines:
         unit="B",
         x_label="seconds",
         curves=curves,
+        axis=axis,
         stepped=True,
         marks=marks,
     )
 
 
-def _section(device: Device) -> dict[str, Any]:
+def _section(place: int, device: Device) -> dict[str, Any]:
     return {
         "label": device.label,
         "file": device.file,
         "usage": device.usage,
-        "figure": _over_time(device),
+        "figure": _over_time(device, axis=f"time{place}"),
         "parts": parts_of(device.usage, MAX_HOLDERS),
     }
 

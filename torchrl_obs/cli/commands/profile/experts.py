@@ -7,6 +7,7 @@ import typer
 from torchrl_obs.cli import profile_options as options
 from torchrl_obs.cli import profiling
 from torchrl_obs.cli.screen import tell
+from torchrl_obs.cli.startup import keep_arrow_from_pandas
 
 if TYPE_CHECKING:
     from torchrl_obs.profile.experts.load import ExpertLoad
@@ -44,6 +45,8 @@ def experts(
     from torchrl_obs.profile.experts.reading import read_experts
 
     steps, ranks = options.numbers("--step", step), options.numbers("--rank", rank)
+    if as_json or output:
+        keep_arrow_from_pandas()
 
     def read() -> "ExpertLoad":
         with profiling.parsing(workers, ray) as where:
