@@ -160,6 +160,13 @@ def test_the_dashboards_page_has_the_same_body(traces):
     assert "Rank 1 of actor is the slowest" in render(*timeline_page(traces))
 
 
+def test_among_many_ranks_the_slowest_and_the_median_come_first(tmp_path):
+    for rank in range(21):
+        torch_trace(tmp_path, training_step(90_000 if rank == 17 else 30_000 + rank), rank=rank)
+    few, every = timeline_page(tmp_path).values["lanes"]
+    assert (few.lanes, len(every.lanes)) == (["rank 10 · actor", "rank 17 · actor"], 21)
+
+
 def test_a_page_of_1024_crowded_ranks_stays_under_20_mb(traces, tmp_path):
     [file, _] = read_timeline(traces).files
     [capture] = file.value
@@ -172,7 +179,8 @@ def test_a_page_of_1024_crowded_ranks_stays_under_20_mb(traces, tmp_path):
     with (path := tmp_path / "t.html").open("wb") as page:
         write_page(Timeline(traces, [file._replace(value=captures)], []), page)
     assert path.stat().st_size < 20e6
-    assert "rank 1023 · actor" in (text := path.read_text())
+    text = path.read_text()
+    assert "rank 1023 · actor" in text
     assert "the shortest and deepest are left out" in text
 
 
@@ -186,7 +194,8 @@ def test_perfetto_gets_every_event_on_one_clock_with_ranks_and_flows_apart(timel
     mstx_capture(tmp_path, [process("Overlap Analysis"), free, early], "npu")
     nvtx_export(tmp_path, [nvtx_range(1, 0, 3000)], {1: "generate"}, origin=BASE_NS + 10**4)
 
-    assert timeline(tmp_path, "--perfetto", path := tmp_path / "merged.json.gz")[0] == 0
+    path = tmp_path / "merged.json.gz"
+    assert timeline(tmp_path, "--perfetto", path)[0] == 0
     events = json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]
     names = {e["pid"]: e["args"]["name"] for e in events if e["name"] == "process_name"}
     assert sorted((e["ts"], e["name"], names[e["pid"]]) for e in events if e["ph"] == "X") == [

@@ -203,6 +203,12 @@ def test_an_unresolved_text_id_costs_only_its_range(tmp_path):
     assert "textId 9" in checked(path)[0]
 
 
+def test_nvtx_numbers_may_be_text_and_the_suffix_upper_case(tmp_path):
+    path = nvtx_export(tmp_path, [nvtx_range("1", "0", 2e6, "60")], {"1": "a"}, origin="1000000")
+    path.rename(path.with_suffix(".JSONL"))
+    assert rows(tmp_path) == [row("a", 1, 3, 0, "7")]
+
+
 def test_the_last_rank_wins_and_local_rank_does_not_count(tmp_path):
     variables = ['RANK="1"', "rank=12", 'LOCAL_RANK="3"', 'RANK="x"', 'NODE_RANK="4"']
     nvtx_export(tmp_path, [nvtx_range(1, 0, 5)], {1: "a"}, variables)

@@ -46,7 +46,8 @@ def test_the_slowed_rank_is_named_with_what_it_did(job, role, slow, spent_on):
 
 def test_operator_totals_agree_with_key_averages(job):
     rows = read_timeline(job).operators.to_pylist()
-    assert len(paths := list(job.glob("*/*.averages"))) == 4
+    paths = list(job.glob("*/*.averages"))
+    assert len(paths) == 4
     for path in paths:
         ours = {
             row["name"]: [row["calls"], row["self_ms"], row["total_ms"]]

@@ -85,7 +85,7 @@ class Trace:
 
 def lines(path: Path, record: type[_Event]) -> Iterator[list[_Event]]:
     """Likewise for a file with a JSON object on each line."""
-    decoder, pending = msgspec.json.Decoder(record), bytearray()
+    decoder, pending = msgspec.json.Decoder(record, strict=False), bytearray()
     with _explained():
         for block in blocks(path):
             whole, newline, rest = block.rpartition(b"\n")

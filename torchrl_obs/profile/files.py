@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from isal import igzip, igzip_lib
+from isal import igzip, isal_zlib
 
 from torchrl_obs.profile.problems import Problem, ProfileError, problem
 
@@ -112,5 +112,5 @@ def _opened(path: Path) -> Iterator[tuple[BinaryIO, BinaryIO]]:
                 yield file, stream
         except EOFError:
             raise ProfileError("It is cut short: the gzip stream has no end.") from None
-        except (igzip.BadGzipFile, igzip_lib.IsalError) as error:
+        except (igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
             raise ProfileError(f"Its gzip stream is damaged ({error}).") from None

@@ -27,7 +27,7 @@ class Identity(NamedTuple):
 
 def is_torch_trace(path: Path) -> bool:
     """By its name, so that a damaged one is reported, or else by how it starts."""
-    name = path.name
+    name = path.name.lower()
     if not name.endswith((".json", ".json.gz")) or "async_llm" in name or ascend_capture(path):
         return False
     start = head(path)

@@ -7,11 +7,12 @@ from torchrl_obs.profile.timeline.rows import RankUsage, Stage
 
 
 def stragglers(stages: list[Stage], duration: Callable[[float], str]) -> list[str]:
-    """A sentence for each rank that holds up a role, from the longest lag down.
+    """A sentence for each rank that holds up a role. ``duration`` writes a number of seconds."""
+    return [_sentence(stage, duration) for stage in holding_up(stages)]
 
-    Args:
-        duration: Writes a number of seconds.
-    """
+
+def holding_up(stages: list[Stage]) -> list[Stage]:
+    """One stage for each rank that costs its role a twentieth, from the longest lag down."""
     worst: dict[tuple[str, int], Stage] = {}
     lagging = [stage for stage in stages if stage.cause]
     for stage in sorted(lagging, key=lambda stage: (stage.cause == "late", -_lag(stage))):
@@ -23,7 +24,7 @@ def stragglers(stages: list[Stage], duration: Callable[[float], str]) -> list[st
     for stage in stages:
         longest[stage.role] = max(stage.duration_ms, longest.get(stage.role, 0))
     notable = [stage for stage in worst.values() if _lag(stage) >= 0.05 * longest[stage.role]]
-    return [_sentence(stage, duration) for stage in sorted(notable, key=_lag, reverse=True)]
+    return sorted(notable, key=_lag, reverse=True)
 
 
 def without_stragglers(ranks: list[RankUsage]) -> str:

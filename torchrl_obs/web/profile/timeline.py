@@ -6,14 +6,15 @@ from torchrl_obs.profile.registry import view
 from torchrl_obs.profile.timeline.findings import notable_stages, stragglers, without_stragglers
 from torchrl_obs.profile.timeline.timeline import Timeline
 from torchrl_obs.web.formats import duration
-from torchrl_obs.web.profile.timeline_figures import lanes, usage
+from torchrl_obs.web.profile.timeline_figures import figures
 
 TEMPLATE = "profile/timeline.html"
 _STRAGGLERS, _STAGES, _OPERATORS, _RANKS = 6, 60, 20, 10_000
 
 
 def timeline_values(timeline: Timeline) -> dict[str, Any]:
-    figure, epoch = lanes(timeline), timeline.clock.epoch_ns
+    lanes, usage = zip(*figures(timeline), strict=True)
+    epoch = timeline.clock.epoch_ns
     return {
         "heading": "Profile timeline",
         "folder": timeline.folder.name,
@@ -22,12 +23,12 @@ def timeline_values(timeline: Timeline) -> dict[str, Any]:
         "file_count": len(timeline.files),
         "role_count": len({role for role, _ in timeline.lanes}),
         "started": epoch and epoch / 1e9,
-        "length": float(figure.end.max()),
+        "length": float(lanes[-1].end.max()),
         "caveat": timeline.clock.caveat,
         "stragglers": stragglers(timeline.stage_rows, duration)[:_STRAGGLERS],
         "without_stragglers": without_stragglers(timeline.rank_rows),
-        "lanes": figure,
-        "usage": usage(timeline),
+        "lanes": lanes,
+        "usage": list(filter(None, usage)),
         "ranks": timeline.rank_rows[:_RANKS],
         "stages": notable_stages(timeline.stage_rows, _STAGES),
         "stage_count": len(timeline.stage_rows),
@@ -48,5 +49,5 @@ def write_picture(timeline: Timeline, file: BinaryIO) -> None:
 
     notes = [*stragglers(timeline.stage_rows, duration)[:_STRAGGLERS], timeline.clock.caveat]
     notes += [f"Skipped {problem}" for problem in timeline.problems]
-    figures = [figure for figure in (lanes(timeline), usage(timeline)) if figure]
-    file.write(to_png(figures, f"Timeline of {timeline.folder.name}", list(filter(None, notes))))
+    drawn = [figure for pair in figures(timeline) for figure in pair if figure]
+    file.write(to_png(drawn, f"Timeline of {timeline.folder.name}", list(filter(None, notes))))

@@ -21,24 +21,24 @@ from torchrl_obs.profile.timeline.intervals import Spans
 
 FORMAT = "NVTX"
 _PUSH_POP, _START_END = 59, 60
-_NAME = re.compile(r"worker_process_([0-9]+)\.[^.]+\.jsonl(\.gz)?")
+_NAME = re.compile(r"worker_process_([0-9]+)\.[^.]+\.jsonl(\.gz)?", re.IGNORECASE)
 _TABLES = re.compile(rb'"table"\s*:\s*"(StringIds|ANALYSIS_DETAILS|NVTX_EVENTS|META_DATA_CAPTURE)"')
 _RANK = re.compile(r"""RANK=(["']?)([0-9]+)\1""", re.IGNORECASE)
 
 
 class _Line(msgspec.Struct, gc=False, rename="camel"):
-    """Fields that many tables have take any value."""
+    """Tables differ in what they put under one name, so some fields take any value."""
 
     table: str = ""
     id: Any = None
     name: Any = None
     value: Any = None
-    start_time: Any = None
-    event_type: Any = None
-    start: Any = None
-    end: Any = None
+    start_time: int | None = None
+    event_type: int | None = None
+    start: int | None = None
+    end: int | None = None
     text: Any = None
-    text_id: Any = None
+    text_id: int | None = None
     short_name: Any = None
 
 
@@ -46,7 +46,7 @@ class _Tables:
     """The lines come in any order, so nothing is looked up until all are read."""
 
     def __init__(self, path: Path) -> None:
-        self.strings: dict[int, str] = {}
+        self.strings: dict[int | None, str] = {}
         self.origin: int | None = None
         self.rank: int | None = None
         self.ranges: list[_Line] = []
@@ -56,13 +56,13 @@ class _Tables:
                 self._add(line)
 
     def _add(self, line: _Line) -> None:
-        if line.table == "CUPTI_ACTIVITY_KIND_KERNEL" and _is_timed(line):
-            self.kernels.extend((line.short_name or 0, line.start, line.end))
+        if line.table == "CUPTI_ACTIVITY_KIND_KERNEL" and (times := _times(line)):
+            self.kernels.extend((int(line.short_name or 0), *times))
         elif line.table == "StringIds":
-            self.strings[line.id] = str(line.value)
+            self.strings[int(line.id)] = str(line.value)
         elif line.table == "NVTX_EVENTS" and line.event_type in (_PUSH_POP, _START_END):
             self.ranges.append(line)
-        elif line.table == "ANALYSIS_DETAILS" and type(line.start_time) is int:
+        elif line.table == "ANALYSIS_DETAILS" and line.start_time is not None:
             self.origin = line.start_time
         elif line.table == "META_DATA_CAPTURE" and "ENVIRONMENT_VARIABLE" in str(line.name):
             named = _RANK.fullmatch(str(line.value).strip())
@@ -70,7 +70,7 @@ class _Tables:
 
 
 def is_nvtx(path: Path) -> bool:
-    is_lines = path.name.endswith((".jsonl", ".jsonl.gz"))
+    is_lines = path.name.lower().endswith((".jsonl", ".jsonl.gz"))
     return is_lines and bool(_NAME.fullmatch(path.name) or _TABLES.search(head(path)))
 
 
@@ -102,8 +102,10 @@ def check_export(path: Path) -> Iterator[str]:
         yield f"The timeline skips {left_out}"
 
 
-def _is_timed(line: _Line) -> bool:
-    return type(line.start) is int and type(line.end) is int and line.start <= line.end
+def _times(line: _Line) -> tuple[int, int] | None:
+    if line.start is None or line.end is None or line.end < line.start:
+        return None
+    return line.start, line.end
 
 
 def _ranges(tables: _Tables, origin: int) -> tuple[list[tuple[int, int, str, bool]], list[str]]:
@@ -114,10 +116,10 @@ def _ranges(tables: _Tables, origin: int) -> tuple[list[tuple[int, int, str, boo
         if name is None:
             has_id = line.text_id is not None
             faults.append(f"textId {line.text_id} has no string" if has_id else "one has no text")
-        elif not _is_timed(line):
+        elif not (times := _times(line)):
             faults.append(f"{name!r:.80} has no start, or no end after it")
         else:
-            start, end = origin + line.start, origin + line.end
+            start, end = origin + times[0], origin + times[1]
             check_times(start, end)
             ranges.append((start, end, str(name), line.event_type == _PUSH_POP))
     return sorted(ranges, key=lambda span: (span[0], -span[1], span[3])), faults

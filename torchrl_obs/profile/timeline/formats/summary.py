@@ -28,7 +28,7 @@ class _Row(msgspec.Struct, gc=False):
 
 
 def is_summary(path: Path) -> bool:
-    if path.suffix != ".json":
+    if path.suffix.lower() != ".json":
         return False
     start = head(path, 4096)
     # The rows of `profile memory` have a start too.
