@@ -148,3 +148,18 @@ def test_commands_import_only_what_they_need(runs, arguments, spared):
     modules = subprocess.run(command, cwd=runs, capture_output=True, text=True).stderr.split()
     assert "typer" in modules
     assert spared not in modules
+
+
+def test_a_deleted_checkpoint_and_a_late_failure_are_explained(cli, tmp_path):
+    with Recorder(tmp_path) as rec:
+        for step in range(1, 116):
+            rec.log_step(step, grad_norm=1.0 if step < 105 else float("nan"))
+            if step % 40 == 0:
+                rec.log_event("checkpoint", message=str(tmp_path / f"ckpt-{step}"))
+    out = cli("doctor", tmp_path, "--replay").out
+    assert "grad_pathology: Live checks had not found it for 10 steps" in out
+    assert "None from before it is on disk. The last was from step 80" in out
+    (tmp_path / "ckpt-40").mkdir()
+    out = cli("doctor", tmp_path).out
+    assert f"from step 40 ({tmp_path}/ckpt-40)" in out
+    assert "A later one, from step 80, is not on disk." in out

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from doctor.curves import ONSET, record, run, turn
+from doctor.curves import ONSET, exactly, path, record, run, turn
 
-from torchrl_obs import Recorder, diagnose
-from torchrl_obs.doctor.diagnosis import examine
+from torchrl_obs import HaltPolicy, Recorder, diagnose
+from torchrl_obs.doctor.diagnosis import examine, replay
 from torchrl_obs.doctor.registry import signatures
 
 
@@ -156,3 +156,53 @@ def test_a_run_with_only_rollouts_is_judged_by_them(tmp_path):
             recorder.log_samples(step, rows)
     onsets = {finding.signature: finding.onset_step for finding in diagnose(tmp_path)}
     assert (onsets["reward_collapse"], onsets["degenerate_groups"]) == (70, 70)
+    assert 70 < replay(tmp_path).halt_step < 120
+
+
+def test_a_replay_says_why_a_critical_finding_did_not_halt(tmp_path):
+    def each_step(rec, step):
+        rec.log_samples(step, [{"completion_text": "so on and " * 30 if step > ONSET else "a"}])
+
+    falls = run(reward_mean=path(1, 0.2, 100, 0.6, ONSET + 10, 0.6, ONSET + 30, 0.3))
+    report = replay(record(tmp_path / "loops", falls, each_step))
+    assert "single rollouts" in report.not_halted["repetition_spiral"]
+    runaway = record(tmp_path / "runaway", run(kl=turn(0.02, 200)))
+    assert replay(runaway).not_halted == {}
+    for policy, reason in [
+        (HaltPolicy(patience=500), "for 500 steps"),
+        (HaltPolicy(min_confidence=1), "takes 100%"),
+        (HaltPolicy(signatures=["truncation"]), "not among"),
+    ]:
+        assert reason in replay(runaway, policy).to_dict()["not_halted"]["kl_blowup"]
+
+
+@pytest.mark.parametrize(("best", "severity"), [(1.0, "warning"), (0.3, "info")])
+def test_rollouts_tell_a_plateau_from_a_solved_task(tmp_path, best, severity):
+    def each_step(rec, step):
+        rewards = [0, 0, 0, best] if step < 100 else [0.3] * 4
+        rec.log_samples(step, [{"reward_total": reward} for reward in rewards])
+
+    stuck = run(zero_variance_group_frac=path(1, 0.2, 100, 0.98), reward_std=None)
+    record(tmp_path, stuck | {"reward_mean": exactly(path(1, 0.1, 100, 0.3))}, each_step)
+    assert by_name(tmp_path)["degenerate_groups"].severity == severity
+
+
+@pytest.mark.parametrize(
+    ("steps", "rounds", "rewards", "severity"),
+    [
+        (0, 60, [0.5] * 4, "critical"),
+        (30, 60, [0] * 4, "critical"),
+        (30, 25, [0] * 4, "warning"),
+        (30, 60, [1, 1, 1, 0], "warning"),
+        (30, 5, [0] * 4, None),
+        (30, 60, [1, 0, 0, 0], None),
+    ],
+)
+def test_a_run_that_samples_and_takes_no_step(tmp_path, steps, rounds, rewards, severity):
+    learning = [(step, [step / 40, 0, 0, 0]) for step in range(steps)]
+    with Recorder(tmp_path) as rec:
+        for group, (step, batch) in enumerate(learning + [(steps, rewards)] * rounds):
+            rec.log_samples(step, [{"reward_total": r, "group_id": group} for r in batch])
+            rec.log_step(step, reward_mean=np.mean(batch), **{"rollout/num_rollouts": 4})
+    found = [(f.severity, f.onset_step) for f in diagnose(tmp_path) if f.signature == "no_learning"]
+    assert found == ([(severity, steps)] if severity else [])

@@ -61,6 +61,26 @@ def test_a_seed_that_takes_off_a_little_later_does_not_part(tmp_path):
     assert partings(a, record(tmp_path / "b", reward_mean=late + reward(1) / 10)) == {}
 
 
+def test_a_gap_that_has_all_but_closed_is_shown_where_it_was_wide(tmp_path):
+    a = record(tmp_path / "a", reward_mean=reward(0))
+    gap = np.select([STEPS < 200, STEPS < 400], [0, 0.5], 0.08)
+    [signal] = diff(a, record(tmp_path / "b", reward_mean=reward(1) - gap))["signals"]
+    assert (signal["parts_at_step"], signal["rejoins_at_step"]) == (200, 400)
+    assert signal["a"] - signal["b"] == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.parametrize("weight", [1, 100])
+def test_a_part_of_the_reward_must_differ_by_enough_to_matter(tmp_path, weight):
+    def partings_at(name, level):
+        curves = {"reward_mean": weight * reward(0), "reward/stop": np.full(600, level)}
+        return partings(usual, record(tmp_path / name, **curves))
+
+    usual = record(
+        tmp_path / "usual", reward_mean=weight * reward(1), **{"reward/stop": np.full(600, 0.24)}
+    )
+    assert (partings_at("near", 0.21), partings_at("far", 0.02)) == ({}, {"reward/stop": 1})
+
+
 def test_a_gap_that_closes_and_one_that_is_only_a_spike(tmp_path):
     a = record(tmp_path / "a", reward_mean=reward(0), grad_norm=1 + reward(2))
     dip, spike = (STEPS >= 200) & (STEPS < 300), np.isin(STEPS, [100, 101, 400, 600])

@@ -204,6 +204,51 @@ def test_a_constant_reward_halts_and_one_of_zero_gets_longer(reward, halt_step):
     assert watched({"reward_mean": exactly(reward)}).halt_step == halt_step
 
 
+@pytest.mark.parametrize(
+    ("rewards", "halts"),
+    [
+        ({"reward_mean": 1.0}, False),
+        ({"reward_mean": 500.0}, False),
+        ({"reward_mean": 1.1, "reward/correct": 1.0, "reward/format": 0.1}, False),
+        ({"reward_mean": 1.0, "reward/correct": 0.0, "reward/format": 1.0}, True),
+        ({"reward_mean": -1.0}, True),
+    ],
+)
+def test_a_constant_reward_that_may_be_the_full_score_is_named_and_not_halted(rewards, halts):
+    settled = {"entropy": 0.003, "zero_variance_group_frac": 1, "truncated_frac": 1, "grad_norm": 0}
+    for logged in (rewards, rewards | settled):
+        series = {name: exactly(value) for name, value in logged.items()}
+        assert watched(series).should_halt == halts
+        assert faults(series)["no_learning"] == ("critical" if halts else "warning")
+
+
+@pytest.mark.parametrize(("kl", "halts"), [(path(1, 0, 400, 0.3), False), (1e-5, True)])
+def test_a_long_cold_start_goes_on_while_the_policy_moves(kl, halts):
+    series = {"reward_mean": exactly(path(180, 0, 300, 0.6)), "kl": run(kl=kl)["kl"]}
+    assert watched(series).should_halt == halts
+
+
+@pytest.mark.parametrize(("last", "halts"), [(0.8, False), (0.05, True)])
+def test_a_switch_that_sends_the_reward_back_to_its_start_gets_time_to_climb(last, halts):
+    reward = path(1, 0.05, 100, 0.8, ONSET, 0.8, ONSET + 1, 0.05, ONSET + 45, 0.05, 300, last)
+    assert watched(run(reward_mean=reward)).should_halt == halts
+
+
+@pytest.mark.parametrize(("success", "severity"), [(0.65, "warning"), (0.97, "info")])
+def test_a_plateau_with_prompts_that_always_fail_is_no_solved_task(success, severity):
+    rng = np.random.default_rng(0)
+    mean, mixing = path(1, 0.1, 150, success)[:, None], 4 * 0.01 ** path(1, 0, 150, 1)[:, None]
+    groups = rng.binomial(8, rng.beta(mixing * mean, mixing * (1 - mean), (len(STEPS), 256))) / 8
+    logged = {"reward_mean": groups.mean(1), "zero_variance_group_frac": (groups % 1 == 0).mean(1)}
+    (finding,) = report_on({name: exactly(values) for name, values in logged.items()}).findings
+    assert (finding.signature, finding.severity) == ("degenerate_groups", severity)
+
+
+@pytest.mark.parametrize(("size", "is_starved"), [(STEPS % 2, True), (8, False)])
+def test_a_buffer_that_never_filled_is_starved(size, is_starved):
+    assert ("buffer_starvation" in faults(run() | {"buffer_size": exactly(size)})) == is_starved
+
+
 @pytest.mark.parametrize(("correct", "expected"), [(0.0, "warning"), (SOLVED, None)])
 def test_the_top_of_the_format_reward_is_no_solved_task(correct, expected):
     series = HEALTHY["solves the task"] | {"reward/correct": exactly(correct)}

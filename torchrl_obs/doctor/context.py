@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
+from torchrl_obs.doctor.checkpoints import Checkpoints
 from torchrl_obs.doctor.findings import Finding, Report
 from torchrl_obs.doctor.phrases import risen_phrases
 from torchrl_obs.doctor.registry import signatures
@@ -42,17 +43,18 @@ _RANKS: dict[str, Callable[[Rollout], Any]] = {
 
 def with_context(report: Report, run: Run) -> Report:
     subjects = {name: signature.subject for name, signature in signatures().items()}
-    read = cache(partial(_rollouts, run))
+    read, checkpoints = cache(partial(_rollouts, run)), cache(partial(Checkpoints, run))
     added = {}
     for first, *others in report.failures():
         if subjects[first.signature] != "learning" or first.severity == "info":
             continue
-        checkpoint = _last_checkpoint(run, first.onset_step)
+        checkpoint, missing = checkpoints().before(first.onset_step)
         for finding in [first, *others]:
             after = read(finding.onset_step, finding.end_step)
             added[finding.signature] = dataclasses.replace(
                 finding,
                 checkpoint=checkpoint,
+                missing_checkpoint=missing,
                 rollouts=_showing(finding, after),
                 phrases=_phrases(finding, read, after) if finding is first else (),
             )
@@ -63,12 +65,6 @@ def with_context(report: Report, run: Run) -> Report:
 def _rollouts(run: Run, first: int | None, last: int | None) -> list[Rollout]:
     rows: list[Rollout] = read_excerpt(run, (first, last)).to_pylist()
     return rows
-
-
-def _last_checkpoint(run: Run, onset_step: int) -> dict[str, Any] | None:
-    events = run.events(["kind", "message"], steps=(None, onset_step - 1)).to_pylist()
-    saved = [event for event in events if event.pop("kind") == "checkpoint"]
-    return saved[-1] if saved else None
 
 
 def _showing(finding: Finding, rollouts: list[Rollout]) -> tuple[Rollout, ...]:

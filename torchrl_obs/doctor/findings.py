@@ -40,7 +40,9 @@ class Finding(Symptom):
         signature: The check that found it, such as ``"kl_blowup"``.
         actions: Things to try.
         symptom_of: The signature of the earliest finding of the same failure, unless this is it.
-        checkpoint: The ``step`` and ``message`` of the last checkpoint before that failure.
+        checkpoint: The ``step`` and ``message`` of the last checkpoint before that failure that is
+            not known to be gone, and its ``path`` if it was found on disk.
+        missing_checkpoint: The last one before that failure, if it is not on disk.
         rollouts: A few that show the fault. Their text is a model's: escape it where it is shown.
         phrases: Each ``phrase`` that became common at the onset, with the share of responses that
             had it ``before`` and ``after``. These are a model's text too.
@@ -50,6 +52,7 @@ class Finding(Symptom):
     actions: tuple[str, ...] = ()
     symptom_of: str | None = None
     checkpoint: dict[str, Any] | None = None
+    missing_checkpoint: dict[str, Any] | None = None
     rollouts: tuple[dict[str, Any], ...] = ()
     phrases: tuple[dict[str, Any], ...] = ()
 
@@ -81,6 +84,7 @@ class Report:
         passed: The signatures that had their data and found nothing.
         halt_step: Where a replay halted.
         halted_by: The finding that halted it, as it stood then.
+        not_halted: If it did not halt, why not, for each critical finding by its signature.
     """
 
     findings: list[Finding]
@@ -88,6 +92,7 @@ class Report:
     passed: list[str]
     halt_step: int | None = None
     halted_by: Finding | None = None
+    not_halted: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def is_critical(self) -> bool:
@@ -111,4 +116,5 @@ class Report:
             "passed": self.passed,
             "halt_step": self.halt_step,
             "halted_by": self.halted_by and self.halted_by.to_dict(),
+            "not_halted": self.not_halted,
         }

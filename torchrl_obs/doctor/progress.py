@@ -77,6 +77,11 @@ class Reward:
         # A reward that has always been 0, less a penalty now and then, has earned nothing.
         return self.height >= _NEAR_THE_TOP and (self.now.mean > 0 or self.gain() is not None)
 
+    def is_far_below(self, top: float) -> bool:
+        """Whether it has come less than half of the way there from its worst batch."""
+        low = float(self.curve.values.min())
+        return self.now.mean - low < 0.5 * (top - low)
+
     @property
     def now(self) -> Level:
         return self.curve.stretches[-1]
@@ -189,15 +194,26 @@ class Progress:
             return False
         if self._task_parts and not any(map(_is_earned, self._task_parts)):
             return False  # It has only reached the top of what the format pays.
-        if self._best is not None and reward is self.training:
-            low, top = float(reward.curve.values.min()), quantile(self._best.values, 0.9)
-            if reward.now.mean - low < 0.5 * (top - low):
-                return False  # Single rollouts have shown that it can go much higher.
+        best = self._best if reward is self.training else None
+        if best is not None and reward.is_far_below(quantile(best.values, 0.9)):
+            return False  # Single rollouts have shown that it can go much higher.
         if self._spread is None:
             return True
         spread = median(self._spread.since(reward.now.first_step))
         was_never_wide = spread <= 0.3 * reward.now.mean and not reward.gain()
         return was_never_wide or spread <= 0.7 * float(self._spread.values.max())
+
+    @cached_property
+    def may_be_perfect(self) -> bool:
+        """Whether the reward has only ever had one value, and that may be the full score.
+
+        A resume of a solved task looks so. No curve tells it from a grader that is stuck.
+        """
+        if self.training is None or not self.training.is_constant:
+            return False
+        if self._task_parts:
+            return all(map(_is_earned, self._task_parts))
+        return is_full_score(self.training.now.mean)
 
     def describe(self, since: float) -> str:
         """A sentence on the reward from ``since`` on."""
@@ -212,6 +228,11 @@ class Progress:
         if self._rewards:
             return f"The reward has not risen since, and is at {self._rewards[0].now.mean:.3g}."
         return "No reward was logged to show what that did."
+
+
+def is_full_score(reward: float) -> bool:
+    """Whether it could be one. They are whole numbers, such as 1, 2 or 100."""
+    return 0.5 < reward < math.inf and math.isclose(reward, round(reward), rel_tol=1e-6)
 
 
 def _is_earned(part: Curve) -> bool:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from torchrl_obs.doctor.statistics import Curve, correlation
+from torchrl_obs.doctor.statistics import Curve, Values, correlation
 
 if TYPE_CHECKING:
     from torchrl_obs.run.run import Run, Steps
@@ -37,6 +37,11 @@ def read_excerpt(run: "Run", steps: "Steps" = None) -> pa.Table:
         if rows:
             tables.append(table.take(rows))
     return pa.concat_tables(tables).sort_by("step") if tables else pa.table({"step": []})
+
+
+def finite_rewards(excerpt: pa.Table) -> Values:
+    rewards = np.array(excerpt["reward_total"].to_pylist() if len(excerpt) else [], np.float64)
+    return rewards[np.isfinite(rewards)]
 
 
 def repetition(text: str) -> float:

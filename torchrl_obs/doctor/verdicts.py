@@ -108,6 +108,8 @@ def is_starved(seen: Observations, spell: Spell) -> bool:
     """Whether hardly any group has taught anything of late, with the task far from solved."""
     if seen.reward is None or seen.reward.height >= _FAR_FROM_SOLVED:
         return False
+    if seen.progress.may_be_perfect:
+        return False
     if seen.equal_groups is None:
         return seen.reward.is_constant and len(seen.reward.curve) >= _STARVED_POINTS
     equal = seen.equal_groups.since(spell.first_step)

@@ -22,6 +22,9 @@ def print_diff(screen: Screen, diff: dict[str, Any], full: bool) -> None:
     screen.fields((side.upper(), prose.headline(diff[side])) for side in "ab")
     _print_config(screen, diff["config"], full)
     _print_signals(screen, diff["signals"], diff["not_compared"])
+    has_parted = any(row["parts_at_step"] is not None for row in diff["signals"])
+    if has_parted and any(row["key"].endswith("seed") for row in diff["config"] or ()):
+        screen.note("The seeds differ, which can part two runs by itself.")
     _print_prompts(screen, diff["prompts"], full)
     for side in "ab":
         problems = [f"{side.upper()}: {problem}" for problem in diff[side]["problems"]]

@@ -47,6 +47,8 @@ def print_replay(screen: Screen, report: "Report") -> None:
         screen.line(f"{text}, for {cause.signature} from step {cause.onset_step}.")
     else:
         screen.line("The halt policy would not have stopped it.")
+        for name, reason in report.not_halted.items():
+            screen.note(f"{name}: {reason}")
 
 
 def print_failure(
@@ -118,9 +120,7 @@ def _curve(screen: Screen, finding: "Finding", signal: str, curve: "Outline") ->
 
 
 def _context(screen: Screen, finding: "Finding", argument: str, full: bool) -> Iterator[Field]:
-    if saved := finding.checkpoint:
-        name = f" ({saved['message']})" if saved["message"] else ""
-        yield "checkpoint", f"The last before it is from step {saved['step']}{name}"
+    yield from _checkpoints(finding)
     for index, phrase in enumerate(finding.phrases[: None if full else _PHRASES_SHOWN]):
         shares = f"in {phrase['before']:.0%} of responses before, {phrase['after']:.0%} after"
         yield (
@@ -132,6 +132,20 @@ def _context(screen: Screen, finding: "Finding", argument: str, full: bool) -> I
     if finding.rollouts:
         command = f"torchrl-obs samples {argument} --around {finding.rollouts[0]['step']}"
         yield "", Styled(f"More: {command}", "dim")
+
+
+def _checkpoints(finding: "Finding") -> Iterator[Field]:
+    def named(saved: dict[str, Any]) -> str:
+        name = saved.get("path") or saved["message"]
+        return f"step {saved['step']} ({name})" if name else f"step {saved['step']}"
+
+    saved, missing = finding.checkpoint, finding.missing_checkpoint
+    if saved:
+        yield "checkpoint", f"The last before it is from {named(saved)}"
+        if missing:
+            yield "", Styled(f"A later one, from step {missing['step']}, is not on disk.", "dim")
+    elif missing:
+        yield "checkpoint", f"None from before it is on disk. The last was from {named(missing)}"
 
 
 def _rollout(screen: Screen, rollout: dict[str, Any], full: bool) -> Styled:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from torchrl_obs.doctor.diff.configs import config_differences
-from torchrl_obs.doctor.diff.parting import NotComparableError, compare_signal
+from torchrl_obs.doctor.diff.parting import NotComparableError, compare_signal, least_reward_gap
 from torchrl_obs.doctor.diff.prompts import prompt_gaps
 from torchrl_obs.doctor.outline import describe_run
 from torchrl_obs.recording.metric_frames import Series
@@ -23,13 +23,16 @@ def diff(a: Run, b: Run, prompts: int = 10, trend_points: int = 24) -> dict[str,
     ours, theirs = dict(each_column(a.signals())), dict(each_column(b.signals()))
     # Where it is present it repeats the KL, and says that this is a sum over the sequence.
     kl_units = {signals.pop("kl_per_sequence", None) is None for signals in (ours, theirs)}
+    totals = [signals["reward_mean"] for signals in (ours, theirs) if "reward_mean" in signals]
+    least_reward = least_reward_gap(totals)
     compared, not_compared = [], []
     for signal in ours | theirs:
         try:
             if signal == "kl" and len(kl_units) > 1 and signal in ours and signal in theirs:
                 raise NotComparableError("One run logs it per token, and the other per sequence.")
             pair = _logged(ours, signal, "B"), _logged(theirs, signal, "A")
-            compared.append({"signal": signal, **compare_signal(signal, *pair, trend_points)})
+            comparison = compare_signal(signal, *pair, trend_points, least_reward)
+            compared.append({"signal": signal, **comparison})
         except NotComparableError as error:
             not_compared.append({"signal": signal, "reason": str(error)})
     compared.sort(key=lambda row: (row["parts_at_step"] is None, row["parts_at_step"]))

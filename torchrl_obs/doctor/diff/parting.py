@@ -17,6 +17,7 @@ _SIGMAS = 4
 # matter, and last.
 _LEAST_RATIO, _LEAST_LENGTH_RATIO = 1.4, 1.25
 _LEAST_SHARE_OF_RANGE = 0.15
+_LEAST_SHARE_OF_TOTAL = 0.1
 _LEAST_NOISES = 0.5
 _LEAST_SHARE_OF_STEPS = 0.05
 # Signals that are compared by their difference, and the least that counts. Others go by ratio.
@@ -41,14 +42,23 @@ class NotComparableError(Exception):
     """The message says why."""
 
 
-def compare_signal(signal: str, a: Series, b: Series, trend_points: int) -> dict[str, Any]:
+def least_reward_gap(totals: list[Series]) -> float:
+    """A gap in one part of these total rewards that is too small to matter to them."""
+    curves = [curve for total in totals if len(curve := Curve(*total))]
+    return _LEAST_SHARE_OF_TOTAL * _travel(curves) if curves else 0.0
+
+
+def compare_signal(
+    signal: str, a: Series, b: Series, trend_points: int, least_reward: float
+) -> dict[str, Any]:
     """The runs part where the first gap opens, and rejoin where the last one closes.
 
     ``a`` and ``b`` in the result are the levels at the end of the last gap, or of the runs.
     """
     steps, ours, theirs = _paired(a, b)
     with np.errstate(all="ignore"):
-        spells = list(_spells(Curve(steps, _gaps(signal, steps, ours, theirs))))
+        gaps = _gaps(signal, steps, ours, theirs, least_reward)
+        spells = list(_spells(Curve(steps, gaps)))
     last = spells[-1] if spells else []
     stop = int(steps.searchsorted(last[-1].last_step, "right")) if last else len(steps)
     points = sum(level.points for level in last) or len(steps)
@@ -82,16 +92,21 @@ def _paired(a: Series, b: Series) -> tuple[np.ndarray, Values, Values]:
     return steps, np.interp(steps, *a), np.interp(steps, *b)
 
 
-def _gaps(signal: str, steps: np.ndarray, a: Values, b: Values) -> Values:
+def _travel(curves: list[Curve]) -> float:
+    return min(float(np.ptp(curve.medians.values)) for curve in curves)
+
+
+def _gaps(signal: str, steps: np.ndarray, a: Values, b: Values, least_reward: float) -> Values:
     """B less A, where 1 is the least that matters. The calmer run sets the scale."""
     curves = [curve for run in (a, b) if len(curve := Curve(steps, run))]
     if not curves:
         return np.zeros(len(steps))
     if signal in _LEAST_DIFFERENCE or signal.startswith(COMPONENT_PREFIX):
         gaps = b - a
-        travel = min(float(np.ptp(curve.medians.values)) for curve in curves)
-        rounding = 1e-6 * median(np.abs(curves[0].values))
-        least = max(_LEAST_SHARE_OF_RANGE * travel, _LEAST_DIFFERENCE.get(signal, 0), rounding)
+        size = median(np.abs(curves[0].values))
+        # A part of the reward may be logged without its weight, and so in a unit of its own.
+        floor = _LEAST_DIFFERENCE.get(signal, min(least_reward, size / 2))
+        least = max(_LEAST_SHARE_OF_RANGE * _travel(curves), floor, 1e-6 * size)
     else:
         # Without this floor, values that start near zero would differ by any ratio.
         floor = 0.2 * min(median(np.abs(curve.values)) for curve in curves)
@@ -116,6 +131,9 @@ def _spells(gaps: Curve) -> Iterator[list[Level]]:
     for _, stretches in itertools.groupby(gaps.stretches, side):
         spell = list(stretches)
         is_open = spell[-1].last_step == gaps.steps[-1]
+        if is_open and abs(spell[-1].mean) < 1:  # What is left of it is too narrow to be a gap.
+            is_open = False
+            spell = list(itertools.dropwhile(lambda level: not side(level, 1), spell[::-1]))[::-1]
         wide = sum(
             level.points for level in spell if side(level, 1 if is_open else _GAP_THAT_CLOSES)
         )

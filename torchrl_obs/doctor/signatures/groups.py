@@ -1,14 +1,18 @@
 """Rewards stop telling rollouts apart, so that there is nothing to learn from."""
 
+import numpy as np
+
 from torchrl_obs.doctor.findings import Symptom
 from torchrl_obs.doctor.observations import Observations
 from torchrl_obs.doctor.registry import signature
+from torchrl_obs.doctor.rollouts import finite_rewards
 from torchrl_obs.doctor.spells import MIN_POINTS, Spell, fall, find_spell
-from torchrl_obs.doctor.statistics import Curve
+from torchrl_obs.doctor.statistics import Curve, noise, quantile
 from torchrl_obs.doctor.verdicts import by_harm
 
 # A batch may be one group, which is all-equal by chance on many steps in a row.
 _POINTS = 20
+_NOISIER = 1.15
 
 
 @signature(
@@ -78,10 +82,38 @@ def _unless_solved(seen: Observations, spell: Spell, told: str, **evidence: floa
     # What held long before the reward had climbed is no sign of a solved task.
     came_first = spell.from_the_start and seen.progress.improved(by=0.3)
     if seen.progress.solved and not came_first and not _came_on_a_plateau(seen, spell):
+        if shortfall := _prompts_differ(seen, spell) or _rollouts_earned_more(seen):
+            return spell.symptom("warning", f"{told} {shortfall}", **evidence)
         told += " If the reward is as high as it can be, the task is solved: try harder prompts."
         return spell.symptom("info", told, **evidence)
     is_nearly_all = (seen.equal_share(spell.first_step) or 0) >= 0.9
     return by_harm(seen, spell, told, is_lost=False, is_grave=is_nearly_all, **evidence)
+
+
+def _prompts_differ(seen: Observations, spell: Spell) -> str | None:
+    """Batches of a solved task all earn the same. Prompts that always fail make them vary more."""
+    if seen.reward is None or not spell.ongoing:
+        return None
+    curve = seen.reward.curve
+    before, late = curve.values[: curve.index(spell.first_step)], curve.since(spell.middle_step)
+    if min(len(before), len(late)) < _POINTS or seen.reward.gain(spell.middle_step):
+        return None
+    is_often_best = np.mean(late == late.max()) > 0.1
+    if is_often_best or noise(late) <= max(_NOISIER * noise(before), 0.02 * seen.reward.scale):
+        return None
+    return f"The reward stays at {late.mean():.3g}, and by its noise some prompts earn less."
+
+
+def _rollouts_earned_more(seen: Observations) -> str | None:
+    """The rollouts stand in for ``reward_max``, which TRL does not log."""
+    if seen.is_live or seen.reward is None or "reward_max" in seen.series:
+        return None
+    rewards = finite_rewards(seen.excerpt)
+    if not len(rewards) or not rewards.min() <= seen.reward.now.mean <= rewards.max():
+        return None  # They are on another scale, as where the curve has weights that they lack.
+    if not seen.reward.is_far_below(top := quantile(rewards, 0.99)):
+        return None
+    return f"The reward stays at {seen.reward.now.mean:.3g}, where rollouts have earned {top:.3g}."
 
 
 def _came_on_a_plateau(seen: Observations, spell: Spell) -> bool:

@@ -1,13 +1,19 @@
 """The reward falls, or never rises."""
 
+import numpy as np
+
 from torchrl_obs.doctor.findings import Symptom
 from torchrl_obs.doctor.observations import Observations
 from torchrl_obs.doctor.progress import Fall, Reward
 from torchrl_obs.doctor.registry import signature
-from torchrl_obs.doctor.statistics import confidence
+from torchrl_obs.doctor.spells import MIN_POINTS
+from torchrl_obs.doctor.standstill import standstill
+from torchrl_obs.doctor.statistics import confidence, median
 from torchrl_obs.doctor.verdicts import not_finite
 
 _NEEDS_REWARD = "the mean reward of fresh rollouts, as `log_rollouts` does or as `reward_mean`"
+# A smaller KL is the rounding of log-probabilities.
+_LEAST_DRIFT = 1e-3
 
 
 @signature(
@@ -36,7 +42,8 @@ def reward_collapse(
         worst, latest = max(falls, key=lambda fall: fall.depth), falls[-1]
         ongoing = latest.low == reward.now
         # Many runs dip before they first climb, so a fall from the opening level gets longer.
-        least = min_points * (3 if latest.lost >= 2 else 1)
+        # So does one that the policy did not cause.
+        least = min_points * (3 if latest.lost >= 2 or _is_a_switch(seen, reward, latest) else 1)
         # Harder prompts lower the reward too, but not to its start, and it climbs again.
         is_lost = (
             ongoing
@@ -74,9 +81,11 @@ def reward_collapse(
     ],
 )
 def no_learning(
-    seen: Observations, *, min_points: int = 30, constant_points: int = 50
+    seen: Observations, *, min_points: int = 30, constant_points: int = 50, idle_batches: int = 20
 ) -> Symptom | None:
-    """The reward has never risen beyond its noise."""
+    """The reward has never risen beyond its noise, or the run finds nothing to take a step on."""
+    if idle := standstill(seen, idle_batches):
+        return idle
     seen.need("reward_mean", "eval_reward")
     reward = seen.reward or seen.held_out
     if reward is None or any(r.gain(by=0.02) for r in (seen.reward, seen.held_out) if r):
@@ -101,6 +110,10 @@ def no_learning(
     # A hard task earns nothing until its first success, so that gets twice as long.
     is_lost = reward.is_constant and len(curve) >= constant_points * (1 if late.mean > 0 else 2)
     is_lost = is_lost and reward is seen.reward and seen.equal_share(first) in (None, 1.0)
+    is_lost = is_lost and (late.mean > 0 or not _is_moving(seen, late.first_step))
+    if reward.is_constant and seen.progress.may_be_perfect:
+        told += " Either the task is solved, or the grader passes everything."
+        is_lost = False
     return Symptom(
         "critical" if is_lost else "warning",
         first,
@@ -108,6 +121,23 @@ def no_learning(
         told,
         {"signal": curve.name, "baseline": early.mean, "level": late.mean, "noise": curve.noise},
     )
+
+
+def _is_a_switch(seen: Observations, reward: Reward, fall: Fall) -> bool:
+    """A drop within one step, with the policy where it was, to rewards that still vary."""
+    kl, after = seen.get("kl"), reward.curve.since(fall.onset_step)
+    if kl is None or not np.ptp(after) or after[0] > (fall.peak.mean + 3 * fall.low.mean) / 4:
+        return False
+    before = kl.values[: kl.index(fall.onset_step)][-2 * MIN_POINTS :]
+    return len(before) > 0 and median(kl.since(fall.onset_step)) <= 2 * median(before)
+
+
+def _is_moving(seen: Observations, since: int) -> bool:
+    """Whether the policy still changes, as under a second loss, and so may yet find a success."""
+    kl = seen.get("kl")
+    if kl is None or median(kl.since(since)) < _LEAST_DRIFT:
+        return False
+    return Reward(kl).gain((kl.steps[0] + since) / 2) is not None
 
 
 def _tell_fall(reward: Reward, fall: Fall, name: str) -> str:

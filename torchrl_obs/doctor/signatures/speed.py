@@ -75,9 +75,13 @@ def buffer_starvation(
             return spell.symptom("warning", told)
     size = seen.get("buffer_size") if waits else seen.need("buffer_size")
     spell = fall(size, shrinkage, share=0.8) if size else None
+    if size and not spell and not waits:  # A trainer that does not wait has all that it needs.
+        spell = find_spell(size, size.values <= 1, 0.8)
     if not spell or not spell.ongoing or spell.points < _POINTS:
         return None
-    told = f"The buffer ran down from {spell.baseline:.4g} rollouts to {spell.level:.4g}."
+    told = "The buffer holds one rollout or none on nearly every step."
+    if spell.baseline is not None:
+        told = f"The buffer ran down from {spell.baseline:.4g} rollouts to {spell.level:.4g}."
     return spell.symptom("warning", told)
 
 
