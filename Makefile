@@ -30,6 +30,12 @@ benchmark: .venv/.benchmark
 	$(BIN)/python benchmarks/recording.py
 	$(BIN)/python benchmarks/importers.py
 	$(BIN)/python benchmarks/doctor.py
+	$(BIN)/python benchmarks/induced_failures.py
+	$(BIN)/python benchmarks/dashboard.py
+	$(BIN)/python benchmarks/dashboard_soak.py
+	$(BIN)/python benchmarks/profiles.py
+	$(BIN)/python benchmarks/profile_memory.py
+	$(BIN)/python benchmarks/montage.py
 
 # Installs the extra that the target is named after.
 .venv/.recipes .venv/.benchmark .venv/.dev: .venv/.%: pyproject.toml constraints.txt
