@@ -114,6 +114,15 @@ def test_stored_values_equal_returned_values(backend):
         np.testing.assert_array_equal(np.float32(stored[name]), np.float32(points), err_msg=name)
 
 
+@pytest.mark.parametrize("backend", ["mlflow"], indirect=True)
+def test_mlflow_gets_the_config_without_omegaconf(backend, monkeypatch):
+    logger, read = backend
+    monkeypatch.setitem(sys.modules, "omegaconf", None)
+    PostTrainingLogger(logger, config={"lr": 0.1}, strict=True).close()
+    read()
+    assert mlflow.get_run(logger.experiment.info.run_id).data.params == {"lr": "0.1"}
+
+
 def test_steps_may_repeat_or_go_back(backend):
     logger, read = backend
     obs = PostTrainingLogger(logger, strict=True)

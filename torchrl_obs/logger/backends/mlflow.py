@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from torchrl.record.loggers import MLFlowLogger
+
 from torchrl_obs.logger.backends.base import Backend, relative_path
 from torchrl_obs.logger.tensors import Metrics
 
@@ -16,7 +18,13 @@ class MLflowBackend(Backend):
         super().scalars({_accepted(name): value for name, value in metrics.items()}, step)
 
     def config(self, config: dict[str, Any]) -> None:
-        super().config({_accepted(name): value for name, value in config.items()})
+        params = {_accepted(name): value for name, value in config.items()}
+        if self.is_stock(MLFlowLogger):  # Its log_hparams needs OmegaConf, even for a dict.
+            import mlflow
+
+            mlflow.log_params(params, run_id=self.experiment.info.run_id)
+        else:
+            super().config(params)
 
 
 def _accepted(name: str) -> str:
