@@ -62,6 +62,39 @@ def test_an_empty_buffer_has_only_counters(buffer_class):
 
 
 @both_buffers
+@pytest.mark.parametrize(
+    ("storage", "layout"), [(LazyStackStorage, ragged), (LazyTensorStorage, padded)]
+)
+def test_consumed_rows_do_not_count(buffer_class, storage, layout):
+    buffer = buffer_class(storage=storage(8), consume_after_n_samples=1)
+    left = []
+    for written, sampled in [([1, 2, 4], 1), ([], 1), ([8], 1), ([], 1)]:
+        if written:
+            buffer.extend(layout([Turn(float(n), version=n) for n in written], "repeated"))
+        left += written
+        for version in buffer.sample(sampled)["next", "policy_version"].flatten().tolist():
+            left.remove(version)
+        metrics = buffer_metrics(buffer)
+        assert metrics["size"] == len(left)
+        assert metrics.get("reward_mean") == (fmean(left) if left else None)
+        assert metrics.get("staleness_max") == (9 - min(left) if left else None)
+
+
+def test_consumed_rows_of_a_remote_buffer_give_a_warning_and_no_wrong_mean(warned):
+    buffer = ReplayBuffer(storage=LazyStackStorage(8), consume_after_n_samples=1)
+    buffer.extend(ragged([Turn(0.0), Turn(1.0)], "repeated"))
+    buffer.sample(1)
+
+    class Remote:
+        stats, __getitem__ = buffer.stats, buffer.__getitem__
+
+    metrics = buffer_metrics(Remote(), PostTrainingLogger())
+    assert (metrics["size"], "reward_mean" in metrics) == (1, False)
+    [warning] = warned()
+    assert "TrackedReplayBuffer" in warning
+
+
+@both_buffers
 def test_rates_per_write(buffer_class):
     buffer = buffer_class(storage=LazyTensorStorage(8))
     buffer.extend(torch.arange(4))

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from torchrl.data import ReplayBuffer
 
-from torchrl_obs.guard import Guard
+from torchrl_obs.guard import Guard, MetricError
 from torchrl_obs.logger.actor_reads import ActorReads
 from torchrl_obs.logger.batch.turns import Reading
 from torchrl_obs.logger.buffer_contents import (
@@ -17,6 +17,7 @@ from torchrl_obs.logger.buffer_contents import (
     reading_id,
     slot_totals,
     stored_items,
+    unconsumed_slots,
 )
 from torchrl_obs.logger.fields import Fields
 from torchrl_obs.logger.means import weighted_mean
@@ -53,7 +54,9 @@ def read_buffer(buffer: Any, reading: Reading, guard: Guard, reads: ActorReads) 
     elif stats.get("size") and hasattr(buffer, "__getitem__"):
         with guard("buffer/*_mean", _SCAN_CURE):
             if is_local:
-                totals = _scan_storage(buffer.storage, reading, guard)
+                totals = _scan_storage(buffer, reading, guard)
+            elif stats.get("storage_size", 0) > stats["size"]:
+                raise MetricError(f"Its consumed rows cannot be told from the others. {_SCAN_CURE}")
             else:
                 items = reads.contents(buffer)
                 slots = stats["size"] if isinstance(items, dict) else len(items)
@@ -100,6 +103,7 @@ def _staleness(values: Metrics, version: float | None) -> Metrics:
     }
 
 
-def _scan_storage(storage: Any, reading: Reading, guard: Guard) -> Floats:
-    slots = filled_slots(storage)
-    return slot_totals(stored_items(storage, slots), len(slots), reading, guard)
+def _scan_storage(buffer: Any, reading: Reading, guard: Guard) -> Floats:
+    if (slots := unconsumed_slots(buffer)) is None:
+        slots = filled_slots(buffer.storage)
+    return slot_totals(stored_items(buffer.storage, slots), len(slots), reading, guard)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torchrl.data import ListStorage
+from torchrl.data import ConsumingSampler, ListStorage
 
 from torchrl_obs.guard import Guard
 from torchrl_obs.logger.batch.layout import Batch, is_batch
@@ -50,6 +50,18 @@ def filled_slots(storage: Any) -> range:
     size = len(storage)
     # A storage with a time axis counts turns, and its slots are whole sequences.
     return range(storage.shape[0] if size and storage.ndim > 1 else size)
+
+
+def unconsumed_slots(buffer: Any) -> Any:
+    """The slots that can still be sampled, or ``None`` for a buffer that consumes nothing.
+
+    With ``consume_after_n_samples``, a used row stays in the storage until a write replaces it.
+    """
+    if not isinstance(buffer.sampler, ConsumingSampler):
+        return None
+    if not len(buffer):  # Which also brings the mask up to date.
+        return np.empty(0, np.intp)
+    return np.flatnonzero(buffer.sampler._live_mask.cpu().numpy()[: len(buffer.storage)])
 
 
 def stored_items(storage: Any, slots: Any) -> Any:

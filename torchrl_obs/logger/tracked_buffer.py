@@ -17,6 +17,7 @@ from torchrl_obs.logger.buffer_contents import (
     reading_id,
     slot_totals,
     stored_items,
+    unconsumed_slots,
 )
 from torchrl_obs.logger.tensors import Metrics
 
@@ -102,7 +103,9 @@ class TrackedReplayBuffer(ReplayBuffer):
             with self._guard(_LOST, _CURE), self._write_lock:
                 if not self._is_current():
                     self._read_slots(filled_slots(self.storage))
-                if self._statistics is None:
+                if (unconsumed := unconsumed_slots(self)) is not None:  # Each sample changes them.
+                    self._statistics = content_statistics(self._totals[:, unconsumed])
+                elif self._statistics is None:
                     filled = len(filled_slots(self.storage))
                     self._statistics = content_statistics(self._totals[:, :filled])
                 stats.update(self._statistics)
