@@ -44,6 +44,19 @@ def recorded(run_dir, *attempts):
         ("train/timing/broadcast", ["weight_sync_time"]),
         ("timing/train/prepare_for_generation/transfer_and_update_weights", ["weight_sync_time"]),
         ("eval_math_pass1", ["eval_reward"]),
+        ("train/frac_zero_std_groups", ["zero_variance_group_frac"]),
+        ("reward_group_std", ["group_reward_std"]),
+        ("perf/weight_sync_s", ["weight_sync_time"]),
+        ("rollout/generated_tokens_per_s", ["tokens_per_second"]),
+        ("completions/truncated_fraction", ["truncated_frac"]),
+        ("self_distillation/flat_group_fraction", ["zero_variance_group_frac"]),
+        ("self_distillation/rewards/format", ["reward/format"]),
+        ("timers/env_runner_sampling_timer", ["generation_time"]),
+        ("timers/synch_weights", ["weight_sync_time"]),
+        ("learners/default_policy/mean_pi_loss", ["loss"]),
+        ("ESS, from loss", ["ess"]),
+        ("clip_fraction, from loss", ["clip_fraction"]),
+        ("kl_approx (train to inference), from loss", ["kl_to_old"]),
         *(
             (f"{split}/reward", ["eval_reward"])
             for split in ["evals", "evaluator", "validate", "testing", "held_out", "holdout", "dev"]
@@ -95,6 +108,17 @@ def test_a_name_has_only_its_own_meaning(name, signals):
         ({"training/grad_norm": 0}, {"grad_norm": 0}),
         ({"critic/rewards/mean": 1, "critic/score/mean": 2}, {"reward_mean": 2}),
         ({"loss": 1, "policy_loss": 2}, {"loss": 2}),
+        ({"grad_norm": 0, "loss_objective, from loss": 1}, {"loss": 1}),
+        ({"learners/p/mean_kl_loss": 0}, {}),
+        ({"learners/p/vf_loss": 500, "learners/p/mean_vf_loss": 1}, {"value_loss": 1}),
+        *(
+            (
+                {f"{name}_reward": 1, f"{name}_reward_std": 2, "completions/mean_length": 3},
+                {"eval_reward": 1, "response_length": 3},
+            )
+            for name in ("eval_gsm8k", "eval/gsm8k")
+        ),
+        ({"eval_format_reward": 1, "eval_format_reward_std": 2}, {}),
         ({"eval/aime": 1, "eval/aime-truncated_ratio": 2, "eval/a": 3}, {"eval_reward": 1}),
     ],
 )

@@ -27,9 +27,10 @@ class Spelling(NamedTuple):
 
 
 _TRL_ASYNC = ("sample/staleness_mean", "queue_wait_time_s")
+_TRL = ("completions/mean_length",)
 _STABLE_BASELINES = ("policy_gradient_loss",)
 # TorchRL's own scripts. With legacy keys our logger has their names too, but also the new ones.
-_SCRIPTS = ("training/kl_approx_to_inference", "loss_sft, from loss")
+_SCRIPTS = ("training/kl_approx_to_inference", "loss_sft, from loss", "loss_objective, from loss")
 _LOGGER = ("training/kl_approx", "training/loss_sft")
 
 # For each signal, the names that can stand for it, best first. Its own name comes last.
@@ -49,14 +50,18 @@ SPELLINGS: dict[str, tuple[str | Spelling, ...]] = {
     ),
     "reward_max": (
         "rollout/reward_max", "critic/score/max", "env_runners/episode_return_max",
-        "episode_reward_max",
+        "episode_reward_max", "self_distillation/reward_max",
     ),
     "group_reward_std": (
         "rollout/group_reward_std_mean", "group_reward_std_mean", "group_reward_std",
+        "reward_group_std", "self_distillation/group_reward_std_mean",
     ),
     "eval_reward": (
         "eval_reward", "eval/reward", "eval/reward_mean", "val-core/*/reward/mean@*",
         "val-core/*/acc/mean@*", "val/test_score/*", "eval/*_pass1", "eval_*_pass1",
+        # TRL, for each of several data sets.
+        Spelling("eval_*_reward", given=_TRL, beside="_std"),
+        Spelling("eval/*_reward", given=_TRL, beside="_std"),
         Spelling("eval/*", beside="-truncated_ratio"),  # slime names it after the data set.
         Spelling("eval/*", beside="/response_len/mean"), "validation/accuracy",
         "evaluation/env_runners/episode_return_mean", "evaluation/episode_reward_mean",
@@ -75,7 +80,11 @@ SPELLINGS: dict[str, tuple[str | Spelling, ...]] = {
         "policy/kl_to_sampling", "training/kl_to_inference", "training/kl_approx",
         "training/kl_approx_to_inference", Spelling("kl", given=_TRL_ASYNC), "actor/ppo_kl",
         "ppo_kl", "policy/approxkl_avg", "ppo/policy/approxkl", "ppo/policy/policykl",
-        "learner/mean_kl_loss", "learner/kl",
+        "kl_to_inference (train to inference - differentiable), from loss",
+        "kl_approx (train to inference), from loss",
+        # RLlib computes them only for a KL penalty.
+        Spelling("learner/mean_kl_loss", zero_is_missing=True),
+        Spelling("learner/kl", zero_is_missing=True),
     ),
     "entropy": (
         "policy/entropy", "entropy_mean", "training/entropy", "entropy", "actor/entropy",
@@ -92,7 +101,7 @@ SPELLINGS: dict[str, tuple[str | Spelling, ...]] = {
     "loss": (
         "training/loss_objective", "training/loss_sft", "loss_sft, from loss", "training/loss",
         "actor/pg_loss", "pg_loss", "loss/policy_avg", "ppo/loss/policy", "learner/policy_loss",
-        "policy_loss", "loss",
+        "learner/mean_pi_loss", "loss_objective, from loss", "policy_loss", "loss",
         Spelling("train_loss", unless=("train_runtime",)),  # There, the mean of the whole run.
     ),
     "lr": (
@@ -104,7 +113,7 @@ SPELLINGS: dict[str, tuple[str | Spelling, ...]] = {
     "clip_fraction": (
         "policy/clip_fraction", "clip_fraction", "training/clip_fraction", "clip_ratio/region_mean",
         "clip_ratio", "cispo_clip_ratio", "actor/pg_clipfrac", "pg_clipfrac", "ppo_clip_ratio",
-        "policy/clipfrac_avg", "ppo/policy/clipfrac",
+        "policy/clipfrac_avg", "ppo/policy/clipfrac", "clip_fraction, from loss",
     ),
     "response_length": (
         "rollout/seq_length_mean", "completion_len_mean", "completions/mean_length",
@@ -121,11 +130,13 @@ SPELLINGS: dict[str, tuple[str | Spelling, ...]] = {
     "truncated_frac": (
         "rollout/truncated_frac", "truncation_rate", "max_len_hit_frac",
         "completions/clipped_ratio", "response_length/clip_ratio", "rollout/truncated_rate",
-        "response_clip_ratio", "rollout/truncated_ratio", "batch/truncated_frac",
+        "response_clip_ratio", "rollout/truncated_ratio", "completions/truncated_fraction",
+        "batch/truncated_frac",
     ),
     "repetition_frac": ("repetition_rate", "rollout/repetition_frac"),
     "zero_variance_group_frac": (
         "rollout/zero_variance_group_frac", "zero_variance_group_frac", "frac_reward_zero_std",
+        "frac_zero_std_groups", "self_distillation/flat_group_fraction",
     ),
     "advantage_mean": (
         "rollout/advantage_mean", "adv_mean", "critic/advantages/mean", "rollout/advantages",
@@ -135,7 +146,9 @@ SPELLINGS: dict[str, tuple[str | Spelling, ...]] = {
     "advantage_max": ("critic/advantages/max",),
     "value_loss": (
         "value_loss", "training/loss_critic", "critic/vf_loss", "critic_loss", "critic-value_loss",
-        "critic/loss", "loss/value_avg", "ppo/loss/value", "learner/vf_loss", "*value/loss",
+        "critic/loss", "loss/value_avg", "ppo/loss/value",
+        "learner/mean_vf_loss", "learner/vf_loss",  # Where it has both, the second is a sum.
+        "*value/loss",
     ),
     "explained_variance": (
         "value_explained_variance", "critic/vf_explained_var", "ppo/val/var_explained",
@@ -149,7 +162,9 @@ SPELLINGS: dict[str, tuple[str | Spelling, ...]] = {
         "sampling/sampling_logp_difference/mean", "train_rollout_logprob_abs_diff",
     ),
     "mismatch_prob": ("training/rollout_probs_diff_mean",),
-    "ess": ("policy/ess", "training/ess", "rollout_corr/rollout_is_eff_sample_size"),
+    "ess": (
+        "policy/ess", "training/ess", "ess, from loss", "rollout_corr/rollout_is_eff_sample_size",
+    ),
     "staleness": (
         "batch/staleness_mean", "buffer/staleness_mean", "inference/staleness_mean",
         "sample/staleness_mean", "training/off_policy/trajectory_staleness/mean",
@@ -164,15 +179,17 @@ SPELLINGS: dict[str, tuple[str | Spelling, ...]] = {
     "generation_time": (
         "time/generate_s", "generation_time_s", "timing_s/gen", "timing/generation",
         "timing/gen", "perf/rollout_time", "timing/train/generation",
-        Spelling("timers/sample_time_ms", scale=1e-3),
+        "timers/env_runner_sampling_timer", Spelling("timers/sample_time_ms", scale=1e-3),
     ),
     "weight_sync_time": (
         "weight_sync/latency_s", "time/weight_sync_s", "timing_s/update_weights",
-        "timing/broadcast", "perf/update_weights_time",
+        "timing/broadcast", "perf/update_weights_time", "perf/weight_sync_s",
         "timing/train/prepare_for_generation/transfer_and_update_weights",
-        Spelling("timers/synch_weights_time_ms", scale=1e-3),
+        "timers/synch_weights", Spelling("timers/synch_weights_time_ms", scale=1e-3),
     ),
-    "tokens_per_second": ("throughput/tokens_per_second", "perf/throughput"),
+    "tokens_per_second": (
+        "throughput/tokens_per_second", "perf/throughput", "rollout/generated_tokens_per_s",
+    ),
     "steps_per_second": (
         "throughput/gradient_steps_per_second", "throughput/optim_steps_per_second",
         "throughput (steps per second)",
@@ -224,7 +241,7 @@ LOOKALIKES = (
 REWARD_COMPONENTS = (
     r"rollout/reward/(.+)_mean",
     r"rewards/([^/]+)(?<!_std)(?:/mean)?",
-    r"reward/([^/]+)",
+    r"(?:reward|self_distillation/rewards)/([^/]+)",
     r"(format_reward|reward_format)",
     r"reward_components?[./](.+)",
     r"(?!total_|task_|episode_|scalar_|raw_|filtered_)([a-z]+_reward)_(?:mean|avg)",
