@@ -12,6 +12,8 @@ import trl
 from datasets import Dataset
 from integrations import tiny_trl
 from integrations.tiny_trl import BATCH, GROUP, MAX_TOKENS, Witness, echo, online_trainer
+from PIL import Image
+from trl.data_utils import prepare_multimodal_messages
 
 from torchrl_obs import Run
 from torchrl_obs.integrations.trl import attach
@@ -122,6 +124,38 @@ def test_rewards_that_share_a_name_or_do_not_apply(tmp_path):
         {},
     ]
     assert first["reward_total"][:4] == pytest.approx([3.0, 3.0, 1.0, math.nan], nan_ok=True)
+
+
+def test_a_reward_that_is_all_nan_is_nan_and_not_missing(tmp_path):
+    trainer = online_trainer(tmp_path, [lambda **_: [math.nan] * BATCH], max_steps=2)
+    run = recorded(trainer, tmp_path)
+    trainer.save_state()
+    assert trainer.state.log_history[0]["reward"] is None
+    for source in run, Run(tmp_path / "output"):
+        assert str(source.signals()["reward_mean"].to_pylist()) == "[nan, nan]"
+
+
+def test_turns_with_images_are_recorded_as_text(tmp_path, warned):
+    trainer = online_trainer(tmp_path, chat=True, max_steps=1)
+    score = trainer._generate_and_score_completions
+
+    def as_with_images(inputs):
+        batch, logged = score(inputs), trainer._logs["prompt"]
+        for index, prompt in enumerate(list(logged)):
+            logged[index] = prepare_multimodal_messages(prompt, [Image.new("L", (1, 1))])
+        return batch
+
+    trainer._generate_and_score_completions = as_with_images
+    for group in groups_of(recorded(trainer, tmp_path)):
+        [(text, _)] = {(row["prompt_text"], row["prompt_id"]) for row in group}
+        assert text[:-1] == "[image]\ntrain "
+    assert not warned()
+
+
+def test_an_evaluation_on_named_data_sets_is_the_eval_reward(tmp_path):
+    trainer = online_trainer(tmp_path, max_steps=1, eval_strategy="steps", eval_steps=1)
+    trainer.eval_dataset = {name: tiny_trl.prompts("test") for name in ("sums", "letters")}
+    assert recorded(trainer, tmp_path).signal_sources()["eval_reward"] == ["eval_letters_reward"]
 
 
 def test_an_extra_column_stays_with_its_own_batch(tmp_path):

@@ -14,6 +14,7 @@ from torchrl_obs.importers.tables.documents import objects_in
 from torchrl_obs.importers.tables.layout import Table
 from torchrl_obs.importers.tables.metrics import add_metrics
 from torchrl_obs.recording.layout import RecordingError
+from torchrl_obs.signals.trl import with_nans
 
 FORMAT = "trainer_state.json"
 
@@ -39,7 +40,7 @@ def read(source: Source) -> Log:
     log = Log()
     state = _latest_state(source, log) if source.entries else _load(source.path)
     _check_for_a_later_run(source, state, log)
-    add_metrics(log, Table.of(state["log_history"]))
+    add_metrics(log, Table.of(map(with_nans, state["log_history"])))
     log.set_config({key: state[key] for key in (*_SETTINGS, *_INTERVALS) if key in state})
     if (planned := as_number(state.get("max_steps")) or 0) > 0:
         log.total_steps = as_step(planned)

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from torchrl_obs.arguments import optional, whole_number
@@ -16,6 +16,7 @@ from torchrl_obs.integrations.trl_rollouts import RolloutTap
 from torchrl_obs.recording.endings import ending_of
 from torchrl_obs.recording.recorder import MAX_TEXTS_PER_STEP, Recorder
 from torchrl_obs.recording.state import Ending
+from torchrl_obs.signals.trl import with_nans
 
 require_extra("trl", "trl")
 
@@ -121,7 +122,7 @@ class RecordingCallback(TrainerCallback):
             control.should_save = control.should_evaluate = False
 
     def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        logs: Mapping[str, Any] = kwargs.get("logs") or {}
+        logs = with_nans(kwargs.get("logs") or {})
         if self._watch and self._training:
             self._watch.observe(state.global_step, logs)
         if self.recorder:

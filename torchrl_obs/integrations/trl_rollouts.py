@@ -135,9 +135,19 @@ def _reward(names: list[str], weights: list[float], parts: list[float]) -> dict[
 def _text(prompt: Any, completion: Any) -> dict[str, Any]:
     if not isinstance(prompt, list) or not isinstance(completion, list):
         return {"prompt_text": prompt, "completion_text": completion}
+    prompt, completion = list(map(_readable, prompt)), list(map(_readable, completion))
     # Earlier user turns are examples, which every prompt may share.
     questions = [turn.get("content") for turn in prompt if turn.get("role") == "user"]
     return {"turns": [*prompt, *completion], "prompt_text": questions[-1] if questions else None}
+
+
+def _readable(turn: dict[str, Any]) -> dict[str, Any]:
+    """For a model that takes images, TRL makes each turn a list of parts, with the images in it."""
+    parts = turn.get("content")
+    if not isinstance(parts, list):
+        return turn
+    texts = (part["text"] if part["type"] == "text" else f"[{part['type']}]" for part in parts)
+    return {**turn, "content": "\n".join(texts)}
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
