@@ -176,6 +176,30 @@ def test_a_ray_tune_trial(tmp_path):
     assert run.error.endswith("ValueError: nan")
 
 
+@pytest.mark.parametrize("name", ["result.json", "progress.csv"])
+def test_a_ray_tune_trial_keeps_real_nans_and_drops_placeholders(tmp_path, name):
+    from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback
+
+    class Trial:
+        local_path, config, storage = str(tmp_path), {}, None
+        init_local_path = staticmethod(lambda: None)
+
+    nan, trial = np.nan, Trial()
+    # Sound, then no episode ended, then no update was made, then diverged.
+    rows = [(1, 9, 0.5, 32), (nan, nan, 0.5, 32), (1, 9, nan, nan), (nan, 9, np.float32(nan), 32)]
+    for writer in JsonLoggerCallback(), CSVLoggerCallback():
+        writer._restore_from_remote = lambda *_: None
+        for step, (reward, length, loss, batch) in enumerate(rows, 1):
+            episodes = {"episode_return_mean": reward, "episode_len_mean": length}
+            learners = {"p": {"policy_loss": loss, "module_train_batch_size_mean": batch}}
+            result = {"training_iteration": step, "env_runners": episodes, "learners": learners}
+            writer.log_trial_result(step, trial, result)
+        writer.log_trial_end(trial)
+    signals = Run(tmp_path / name).signals().to_pydict()
+    assert str(signals["reward_mean"]) == "[1.0, None, 1.0, nan]"
+    assert str(signals["loss"]) == "[0.5, 0.5, None, nan]"
+
+
 def test_an_rlprobe_recording_is_what_rlprobe_reads(tmp_path):
     synth = pytest.importorskip("rlprobe.testing.synth")
     from rlprobe.storage import RunReader

@@ -1,10 +1,11 @@
 """A trial of Ray Tune or RLlib: its folder, or one of the files in it."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
 from torchrl_obs.importers.base import Source
-from torchrl_obs.importers.cells import Row, as_number
+from torchrl_obs.importers.cells import Row, as_number, flattened
 from torchrl_obs.importers.json_files import load_json
 from torchrl_obs.importers.log import Log
 from torchrl_obs.importers.tables.files import read_rows
@@ -20,6 +21,11 @@ _STEP = "training_iteration"
 # Columns about the trial's process, which are no metrics even where they look like numbers.
 _ABOUT = {"config", "done", "pid", "trial_id", "experiment_id", "experiment_tag", "date"}
 _ABOUT |= {"hostname", "node_ip"}
+# What Tune's JSON makes of a NaN in float32 or in a tensor.
+_NAN = "null"
+# RLlib logs NaN for what it did not measure. No fault makes these NaN, so they tell that no episode
+# ended in an iteration, or that a policy was not updated.
+_WITNESSES = ("episode_len_mean", "module_train_batch_size_mean")
 
 
 def recognises(source: Source) -> bool:
@@ -35,7 +41,7 @@ def read(source: Source) -> Log:
         for row in read_rows(Source(results), log.report):
             last.update(done=row.get("done"), config=row.get("config"))
             metrics = {k: v for k, v in row.items() if k.partition("/")[0] not in _ABOUT}
-            yield {"step": metrics.pop(_STEP, None), **_without_step(metrics)}
+            yield {"step": metrics.pop(_STEP, None), **_without_step(_measured(metrics))}
 
     add_metrics(log, Table.of(rows()))
     if isinstance(config := _params(results.with_name(_PARAMS), log) or last.get("config"), dict):
@@ -62,6 +68,18 @@ def _results(source: Source) -> Path | None:
         if _STEP in text or ('"hist_stats"' in text and path.with_name(_PARAMS).exists()):
             return path
     return None
+
+
+def _measured(metrics: Row) -> Row:
+    """With the NaNs that a run computed, and without those that RLlib puts in for no value."""
+    cells = {name: math.nan if cell == _NAN else cell for name, cell in flattened(metrics).items()}
+    nans = [name for name, cell in cells.items() if cell != cell or cell == "nan"]
+    idle = {name.rpartition("/")[0] for name in nans if name.endswith(_WITNESSES)}
+    for name in nans:
+        # The first API stack has its episodes at the top, and learners below.
+        if name.rpartition("/")[0] in idle or name.startswith(tuple(f"{g}/" for g in idle)):
+            del cells[name]
+    return cells
 
 
 def _without_step(metrics: Row) -> Row:
