@@ -40,6 +40,8 @@ def dashboard(
     if not root.is_file():
         os.scandir(root).close()
     listener = listen(host, DEFAULT_PORT if port is None else port, or_next=port is None)
+    # Read as Arrow is imported. Its default pool cannot give back what idle threads have freed.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
     from torchrl_obs.web.catalog import Catalog
     from torchrl_obs.web.server.app import create_app

@@ -3,7 +3,9 @@
 import logging
 import socket
 
+import pyarrow as pa
 import uvicorn
+from anyio import to_thread
 from starlette.types import ASGIApp
 
 
@@ -26,5 +28,12 @@ def create_server(app: ASGIApp) -> uvicorn.Server:
         server_header=False,
         timeout_keep_alive=120,  # Through a tunnel, a new connection costs a round trip.
         timeout_graceful_shutdown=1,
+        callback_notify=_give_memory_back,
+        timeout_notify=1,
     )
     return _Server(config)
+
+
+async def _give_memory_back() -> None:
+    """Or the process would creep up to the sum of its threads' peaks."""
+    await to_thread.run_sync(pa.default_memory_pool().release_unused)
