@@ -1,7 +1,8 @@
 """Observability for RL post-training of language models."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from torchrl_obs.extras import lazy_names
 
 if TYPE_CHECKING:
     from torchrl_obs.doctor.diagnosis import diagnose
@@ -32,9 +33,5 @@ _MODULES = {
     "Run": "run.run",
 }
 
-
-def __getattr__(name: str) -> Any:
-    # Imported on first use, so that only the logger needs torch and commands start quickly.
-    if name in _MODULES:
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# Imported on first use, so that only the logger needs torch and commands start quickly.
+__getattr__ = lazy_names(__name__, _MODULES)

@@ -1,9 +1,8 @@
 """Videos of a policy's checkpoints, and the film that joins them."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from torchrl_obs.extras import require_extra
+from torchrl_obs.extras import lazy_names, require_extra
 from torchrl_obs.montage.errors import MontageError
 from torchrl_obs.montage.options import MontageOptions
 
@@ -28,10 +27,5 @@ _MODULES = {
     "write_checkpoint_video": "checkpoint_video",
 }
 
-
-def __getattr__(name: str) -> Any:
-    # Imported on first use, so that the file names and the options need no extra.
-    if name in _MODULES:
-        require_extra("video", "av", "PIL")
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# Imported on first use, so that the file names and the options need no extra.
+__getattr__ = lazy_names(__name__, _MODULES, lambda: require_extra("video", "av", "PIL"))

@@ -1,7 +1,8 @@
 """Read profiler dumps. See ``docs/profiles.md``."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from torchrl_obs.extras import lazy_names
 
 if TYPE_CHECKING:
     from torchrl_obs.profile.checking import check_profiles
@@ -60,9 +61,5 @@ _MODULES = {
     "preprocess_captures": "preprocessing",
 }
 
-
-def __getattr__(name: str) -> Any:
-    # Imported on first use, so that a command loads only the readers that it needs.
-    if name in _MODULES:
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# Imported on first use, so that a command loads only the readers that it needs.
+__getattr__ = lazy_names(__name__, _MODULES)
