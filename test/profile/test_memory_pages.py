@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from torchrl_obs.profile import ExpertLoad, Place
+from torchrl_obs.profile import ExpertLoad, Place, read_experts, read_memory
 from torchrl_obs.profile.experts.load import Stage
 from torchrl_obs.web.figures import Bars, Curve, Heatmap, Lanes, Lines, Mark
 from torchrl_obs.web.figures.png import PALETTE, to_png
@@ -118,3 +118,12 @@ def test_a_picture_of_each_kind_takes_any_text_and_1024_lanes():
         assert image.height < 4000
         counts = {"#{:02x}{:02x}{:02x}".format(*c): n for n, c in image.getcolors(1 << 24)}
     assert min(counts[PALETTE[0]], counts[PALETTE[1]]) > 10_000
+
+
+def test_a_folder_whose_name_is_not_utf_8(tmp_path):
+    write_group_lists(tmp_path, [[2, 1]])
+    (tmp_path / "step_1/ref").rename(tmp_path / "step_1/r\udcff")
+    write_ascend(tmp_path, memory_csv(BLOCKS), role="r\udcff")
+    load, memory = read_experts(tmp_path), read_memory(tmp_path)
+    for table in (load.table, load.layers, memory.table, memory.peaks, memory.over_time):
+        assert table["role"][0].as_py() == r"r\udcff"

@@ -9,6 +9,7 @@ import numpy as np
 
 from torchrl_obs.profile.experts.dumps import Place
 from torchrl_obs.profile.problems import Problem
+from torchrl_obs.text import printable
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -64,7 +65,7 @@ class ExpertLoad:
         steps, roles, ranks = zip(*places, strict=True)
         lengths = np.array([len(vector) for vector in loads])
         stage_of = np.repeat(np.arange(len(loads)), lengths)
-        named = {"role": roles, "rank_id": ranks, "step": steps, "stage": stages}
+        named = {"role": [*map(printable, roles)], "rank_id": ranks, "step": steps, "stage": stages}
         return pa.table(
             {name: pa.array(column).take(stage_of) for name, column in named.items()}
             | {
@@ -79,7 +80,8 @@ class ExpertLoad:
         """A row for each layer of each step, role and rank, with its ``imbalance``."""
         import pyarrow as pa
 
-        return pa.Table.from_pylist([layer._asdict() for layer in self.balance])
+        rows = [layer._asdict() | {"role": printable(layer.role)} for layer in self.balance]
+        return pa.Table.from_pylist(rows)
 
     @cached_property
     def balance(self) -> list[Layer]:

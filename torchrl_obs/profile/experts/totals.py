@@ -24,7 +24,7 @@ def running_totals(
         more_evidence: Other vectors of the role. They are asked for if these leave doubt.
 
     >>> running_totals([np.array([1, 2, 3, 4]), np.array([2, 7, 0, 1])])
-    ([False, False], 'token counts, since values fall')
+    ([False, False], 'token counts, since totals would never fall')
     >>> running_totals([np.array([1, 2, 10]), np.array([2, 9, 10])])
     ([True, True], 'running totals, since none falls and all end in the same total')
     """
@@ -47,7 +47,7 @@ def running_totals(
     choice = [key in totals for key in keys]
     if any(choice):
         return choice, f"token counts, but {sum(choice):,} that only rise as running totals"
-    return choice, "token counts, since values fall"
+    return choice, "token counts, since totals would never fall"
 
 
 def _weigh_rising(vectors: list[np.ndarray], chance: float) -> tuple[bool, str]:

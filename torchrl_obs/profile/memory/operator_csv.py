@@ -81,7 +81,7 @@ def _read_whole(source: Source, header: "Header", spelled: dict[str, str]) -> Co
     types = {name: pa.float64() if key in _NUMBERS else text for key, name in spelled.items()}
     try:
         table = arrow_csv.read_csv(
-            source.path,
+            pa.OSFile(bytes(source.path)),
             # Arrow's threads would not survive the fork of a worker.
             arrow_csv.ReadOptions(use_threads=False),
             convert_options=arrow_csv.ConvertOptions(

@@ -11,6 +11,7 @@ import numpy as np
 from torchrl_obs.profile.memory.records import KB, MB, frames
 from torchrl_obs.profile.memory.usage import Usage
 from torchrl_obs.profile.problems import Problem
+from torchrl_obs.text import printable
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -30,7 +31,7 @@ class Device(NamedTuple):
 
     def key(self) -> dict[str, Any]:
         rows = self.usage.allocations
-        return {"role": rows.role, "rank_id": rows.rank, "device_type": rows.device}
+        return {"role": printable(rows.role), "rank_id": rows.rank, "device_type": rows.device}
 
     def peak(self) -> dict[str, Any]:
         usage, reserved = self.usage, self.usage.peak_reserved

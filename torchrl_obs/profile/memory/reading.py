@@ -17,6 +17,7 @@ from torchrl_obs.profile.parallel import Where
 from torchrl_obs.profile.problems import ProfileError, problem
 from torchrl_obs.profile.reading import parse_folder
 from torchrl_obs.profile.selection import Chosen
+from torchrl_obs.text import printable
 
 
 def read_memory(
@@ -51,10 +52,10 @@ def read_memory(
         chosen = [d for d in capture.devices if d.role in chosen_roles and d.rank in chosen_ranks]
         for rows in chosen:
             label = f"{rows.role} rank {rows.rank} {rows.device} {rows.pool}".rstrip()
-            captures[label].append((problem(root, path, "").path, rows))
+            captures[printable(label)].append((printable(problem(root, path, "").path), rows))
         if chosen:
             notes += capture.notes
-            problems += [problem(root, path, message) for message in capture.problems]
+            problems += [problem(root, path, f"Only in part. {text}") for text in capture.problems]
     if not captures:
         raise ProfileError(f"No file in {root} that can be read passes the filters.")
     devices = [
