@@ -1,7 +1,7 @@
 """Time ``profile timeline`` beside reading the same traces with the standard library.
 
 Run it alone on the machine: ``python benchmarks/profiles.py [--scale 0.1]``.
-It needs torch, and about 300 MB in the temporary folder.
+It needs torch, and about 200 MB in the temporary folder.
 
 The traces are real: ``torch.profiler`` records the training steps of a transformer, with shapes.
 A larger trace repeats those steps, and each rank gets a copy.
@@ -12,6 +12,7 @@ import gzip
 import re
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 
 from doctor import Cost, measure
@@ -75,6 +76,11 @@ def ours(folder: Path, repeats: int, *options: str | Path) -> Cost:
     return measure(command, "aten::", repeats)
 
 
+@cache
+def baseline(folder: Path) -> Cost:
+    return measure([sys.executable, "-c", BASELINE, folder], "span", 1)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="Multiplies the size of traces.")
@@ -84,21 +90,20 @@ def main() -> None:
         in_new_process(record, large := root / "large.json", 1, 6)
         in_new_process(record, small := root / "small.json", 1, 1)
         usual = write_ranks(root / "usual", large, TRACE_BYTES * scale, RANKS)
-        tenfold = write_ranks(root / "tenfold", large, 10 * TRACE_BYTES * scale, 2)
+        tenfold = write_ranks(root / "tenfold", large, 10 * TRACE_BYTES * scale, 1)
         many = write_ranks(root / "many", small, 0, max(1, round(MANY_RANKS * scale)))
         table("Traces", "Ours", "Standard library", "Time ratio", "CPU ratio", "Page")
         for name, folder, repeats, options in [
             ("8 of 29 MB", usual, 5, []),
             ("The same, `--workers 1`", usual, 3, ["--workers", "1"]),
-            ("2 of 290 MB", tenfold, 1, []),
-            ("1,024 small ones", many, 1, []),
+            ("1 of 290 MB", tenfold, 1, []),
+            ("1,024 of 0.5 MB", many, 1, []),
         ]:
-            cost = ours(folder, repeats, *options)
-            peer = measure([sys.executable, "-c", BASELINE, folder], "span", min(repeats, 3))
+            cost, peer = ours(folder, repeats, *options), baseline(folder)
             ratios = peer.seconds / cost.seconds, peer.cpu_seconds / cost.cpu_seconds
             page = folder.with_suffix(".html").stat().st_size / 1e6
             cells = [name, cost, peer, *(f"{ratio:.1f}x" for ratio in ratios), f"{page:.1f} MB"]
-            print(f"| {' | '.join(map(str, cells))} |")
+            print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 if __name__ == "__main__":

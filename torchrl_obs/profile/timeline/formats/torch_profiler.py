@@ -75,8 +75,8 @@ def check_trace(path: Path) -> Iterator[str]:
 def _base_time(trace: Trace) -> int:
     """The nanoseconds that ``ts`` counts from. Older traces count from the epoch."""
     try:
-        return msgspec.convert(trace.header.get("baseTimeNanoseconds") or 0, int, strict=False)
-    except msgspec.ValidationError:
+        return int(trace.header.get("baseTimeNanoseconds") or 0)
+    except (TypeError, ValueError):
         raise ProfileError("Its baseTimeNanoseconds is not a whole number.") from None
 
 
