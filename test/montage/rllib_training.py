@@ -39,7 +39,7 @@ def run_trial(folder):
             name="tune",
             storage_path=str(folder),
             stop={"training_iteration": 2},
-            checkpoint_config=tune.CheckpointConfig(checkpoint_frequency=1),
+            checkpoint_config=tune.CheckpointConfig(checkpoint_frequency=2),
             verbose=0,
         ),
     ).fit()

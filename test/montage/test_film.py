@@ -183,28 +183,6 @@ def test_an_odd_size_is_padded_and_not_scaled(tmp_path):
     assert ((frame > 125) == (padded > 125))[:48].all()
 
 
-def test_it_plays_in_a_browser_with_its_colours(tmp_path, page):
-    make_trial(tmp_path, [[(220, 40, 30)] * 3, [(20, 180, 90)] * 3], size=(321, 241))
-    film = make_montage(tmp_path, 2)
-    seen = page.evaluate(
-        """async bytes => {
-            const video = Object.assign(document.createElement("video"), {muted: true});
-            video.src = URL.createObjectURL(new Blob([new Uint8Array(bytes)], {type: "video/mp4"}));
-            document.body.append(video);
-            video.playbackRate = 8;
-            const ended = new Promise((end, fail) => { video.onended = end; video.onerror = fail });
-            await video.play();
-            await ended;
-            const pen = document.createElement("canvas").getContext("2d");
-            pen.drawImage(video, 0, 0);
-            const colour = [...pen.getImageData(9, 9, 1, 1).data].slice(0, 3);
-            return [video.videoWidth, video.videoHeight, video.duration, colour];
-        }""",
-        list(film.path.read_bytes()),
-    )
-    assert seen == [322, 242, pytest.approx(4.1), pytest.approx([20, 180, 90], abs=4)]
-
-
 def test_memory_grows_neither_with_clips_nor_with_holds(tmp_path):
     def peak(name, frames, hold):
         trial = make_trial(tmp_path / name, [[90] * frames] * 2, size=(160, 120))

@@ -53,8 +53,8 @@ def test_placeholders_are_filled_within_each_argument(generate, checkpoint, capf
 
 @pytest.mark.parametrize("flags", [[], ["--explore_during_inference"]])
 def test_a_command_without_placeholders_follows_the_convention(generate, checkpoint, flags):
-    got = generate(BY_CONVENTION, episodes=2, explore=bool(flags))
-    assert got == [str(checkpoint), "--num_episodes", "2", "--video", *flags]
+    got = generate(BY_CONVENTION, episodes=10**9, explore=bool(flags))
+    assert got == [str(checkpoint), "--num_episodes", "1000000000", "--video", *flags]
 
 
 def test_a_command_may_write_the_video_itself(generate):
@@ -66,6 +66,7 @@ def test_a_command_may_write_the_video_itself(generate):
     [
         (f"{BY_CONVENTION}; sys.exit('no GPU')", {}, "exited with status 1: loading . no GPU"),
         ("shutil.copy(source, sys.argv[1]); sys.exit(5)", {"arguments": "{video}"}, "status 5"),
+        (BY_CONVENTION.replace("000", "001"), {"episodes": 2}, "did not write"),
         ("", {}, "did not write .*inference_000.mp4"),
         ("", {"arguments": "{video}"}, "did not write {video}"),
         ("open(sys.argv[1], 'w').write('oops')", {"arguments": "{video}"}, "holds no video"),

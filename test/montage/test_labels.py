@@ -88,10 +88,44 @@ def test_markers_come_before_the_folder(trial):
     assert iterations(trial) == [3, 7, 9]
 
 
-@pytest.mark.parametrize(("offset", "iteration"), [(-29, 6), (30, 6), (31, 7), (-30, 5)])
-def test_the_nearest_row_wins_and_the_earlier_on_a_tie(trial, offset, iteration):
+@pytest.mark.parametrize(("offset", "iteration"), [(30, 6), (-30, 5)])
+def test_the_earlier_row_wins_a_tie(trial, offset, iteration):
     set_time(checkpoint(trial, 1), time_of(6) + offset)
     assert iterations(trial, [1]) == [iteration]
+
+
+@pytest.mark.parametrize(("offset", "iteration"), [(-29, 6), (31, 7)])
+def test_a_nearer_row_that_ended_after_the_save_wins_but_not_in_silence(trial, offset, iteration):
+    set_time(checkpoint(trial, 1), time_of(6) + offset)
+    warnings = []
+    assert iterations(trial, [1], warnings.append) == [iteration]
+    assert f"the last to end before that time was {iteration - 1}" in warnings[0]
+
+
+@pytest.mark.parametrize("saved", [(3, 12, 12), (3, 3, 9), (3, 3)])
+def test_an_iteration_may_be_saved_twice(trial, saved):
+    if len(saved) == 2:
+        checkpoint(trial, 2).rmdir()
+    lose_times(trial, *(time_of(iteration) + index for index, iteration in enumerate(saved)))
+    warnings = []
+    assert iterations(trial, warn=warnings.append) == list(saved)
+    assert ["but so is checkpoint_" in warning for warning in warnings] == [True, True]
+
+
+@pytest.mark.parametrize("has_sidecar", [False, True])
+def test_a_checkpoint_that_was_touched_does_not_stop_the_others(trial, has_sidecar):
+    if has_sidecar:
+        put(checkpoint(trial, 0), "video_labels.json", json.dumps(result(3)))
+    set_time(checkpoint(trial, 0), time_of(11 if has_sidecar else 12) + 20)
+    assert iterations(trial, [1, 2]) == [6, 9]
+
+
+def test_a_touched_checkpoint_among_ones_with_sidecars_is_refused(trial):
+    for index, iteration in ((0, 3), (2, 9)):
+        put(checkpoint(trial, index), "video_labels.json", json.dumps(result(iteration)))
+    set_time(checkpoint(trial, 1), time_of(12) + 20)
+    with pytest.raises(MontageError, match=r"iteration 12, and that of checkpoint_000002 to 9"):
+        labels(trial)
 
 
 def test_a_gap_of_300_seconds_is_the_most(trial):
@@ -120,14 +154,14 @@ def test_a_time_that_nothing_bears_out_is_not_silent(trial):
     lose_times(trial, time_of(12) + 100)
     warnings = []
     assert iterations(trial, warn=warnings.append) == [12]
-    assert "by its file time alone" in warnings[0]
+    assert "no other checkpoint bears that out" in warnings[0]
 
 
 def test_iterations_that_end_in_the_same_second_are_not_silent(trial):
     write_results(trial, [result(3), result(6), result(7, timestamp=time_of(6)), result(9)])
     warnings = []
     assert iterations(trial, warn=warnings.append) == [3, 6, 9]
-    assert "iteration 7 ended at the same time" in warnings[0]
+    assert "the last to end before that time was 7" in warnings[0]
 
 
 def test_results_that_name_their_checkpoints_need_no_times(trial):

@@ -76,6 +76,13 @@ def test_position(tmp_path, location, show_reward):
         assert [gaps[side] for side in location.split("-")] == pytest.approx([21, 21], abs=1)
 
 
+def test_a_label_in_the_centre_has_no_margin(tmp_path):
+    wide, usual = (
+        frames_of(tmp_path / str(pct), text_location="center", margin_pct=pct) for pct in (60, 3)
+    )
+    assert (wide == usual).all()
+
+
 def test_a_long_label_is_fitted_to_the_frame(tmp_path):
     [frame] = frames_of(tmp_path, size=(200, 300), text_height_pct=1e300)
     left, _, right, bottom = ink(frame)

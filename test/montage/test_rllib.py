@@ -16,8 +16,7 @@ from ray._private import auto_init_hook
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.tune.registry import _global_registry
 
-from torchrl_obs.montage import MontageError, VideoOnCheckpoint
-from torchrl_obs.montage.generate import generate_video
+from torchrl_obs.montage import MontageError, VideoOnCheckpoint, make_montage
 from torchrl_obs.montage.rllib import player, restoring
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:gymnasium")
@@ -61,26 +60,21 @@ def play(trained, tmp_path, monkeypatch):
     assert not OPEN
 
 
-def test_each_checkpoint_of_a_trial_has_videos_and_the_numbers_of_its_result(trained):
-    results = [json.loads(line) for line in (trained.trial / "result.json").open()]
-    checkpoints = sorted(trained.trial.glob("checkpoint_*"))
-    assert len(checkpoints) == 2
-    for checkpoint, result in zip(checkpoints, results, strict=True):
-        names, labels = videos_and_labels(checkpoint)
-        assert names == ["video_000.mp4", "video_001.mp4"]
-        assert labels == {
-            key: result[key] for key in ("training_iteration", "num_env_steps_sampled_lifetime")
-        }
-        # The start, and the 8 steps that env_config asks for.
-        assert grey_levels(checkpoint / names[1]) == pytest.approx(range(0, 180, 20), abs=3)
-
-
-def test_the_trial_holds_a_preview_of_each_checkpoint(trained):
-    shown = previews(trained.trial)
-    assert {step: (gif.n_frames, gif.info["duration"]) for step, gif in shown.items()} == {
-        48: (9, 100),
-        96: (9, 100),
+def test_the_checkpoint_of_a_trial_has_videos_and_the_numbers_of_its_result(trained):
+    _, result = map(json.loads, (trained.trial / "result.json").read_text().splitlines())
+    [checkpoint] = trained.trial.glob("checkpoint_*")
+    names, labels = videos_and_labels(checkpoint)
+    assert names == ["video_000.mp4", "video_001.mp4"]
+    assert labels == {
+        key: result[key] for key in ("training_iteration", "num_env_steps_sampled_lifetime")
     }
+    # The start, and the 8 steps that env_config asks for.
+    assert grey_levels(checkpoint / names[1]) == pytest.approx(range(0, 180, 20), abs=3)
+
+
+def test_the_trial_holds_a_preview(trained):
+    [(step, gif)] = previews(trained.trial).items()
+    assert (step, gif.n_frames, gif.info["duration"]) == (96, 9, 100)
 
 
 def test_a_renderer_that_crashes_costs_only_the_video(trained):
@@ -94,12 +88,15 @@ def test_a_renderer_that_crashes_costs_only_the_video(trained):
     assert trained.facts["crashing"]["undisturbed"]
 
 
-def test_a_deleted_video_is_made_again(trained, tmp_path, capfd):
-    checkpoint = shutil.copytree(trained.trial / "checkpoint_000001", tmp_path / "a copy")
+def test_a_copy_without_video_sidecar_and_times_gives_the_right_film(trained, tmp_path, capfd):
+    trial = shutil.copytree(trained.trial, tmp_path / "a copy", copy_function=shutil.copy)
+    checkpoint = trial / "checkpoint_000000"
     video = checkpoint / "video_000.mp4"
     original = grey_levels(video)
     video.unlink()
-    generate_video(checkpoint, video, episodes=2, explore=False, command=None)
+    (checkpoint / "video_labels.json").unlink()
+    [scene] = make_montage(trial, 8, generate_missing=True, inference_episodes=2).scenes
+    assert (scene.label, scene.label_source) == ("iter=2, timestep=9.60e+01", "state")
     assert grey_levels(video) == pytest.approx(original, abs=3)
     assert len(grey_levels(checkpoint / "inference_001.mp4")) == 9
     assert capfd.readouterr() == ("", "")

@@ -22,6 +22,7 @@ from torchrl_obs.montage.selection import find_checkpoints, select
         (8, 3, "linear", 2, [0, 4, 7]),
         (11, 3, "exponential", 9, [0, 2, 10]),
         (20, 8, "exponential", 1 + 2**-52, [0, 3, 5, 8, 11, 14, 16, 19]),
+        (8, 3, "exponential", 1 + 1e-10, [0, 3, 7]),
         (20, 4, "exponential", sys.float_info.max, [0, 1, 2, 19]),
     ],
 )

@@ -27,41 +27,69 @@ class FileTimes:
         self._rows = {checkpoint: self._nearest(time) for checkpoint, time in self._saved.items()}
 
     def result_of(self, checkpoint: Path, warn: Callable[[str], None]) -> Result:
-        result = self._results[row := self._rows[checkpoint]]
+        result = self._result(checkpoint)
         if (gap := self._gap(checkpoint)) > MAX_GAP_SECONDS:
             raise MontageError(
                 f"Its time is {gap:,.0f} s from that of the nearest result, and "
                 f"{MAX_GAP_SECONDS} s is the most. {_CURE}"
             )
-        is_alone = not self._check_order(checkpoint)
-        guess = f"{checkpoint.name} is taken to be of iteration {result.iteration}"
-        if is_alone and self._saved[checkpoint] > self._times[-1] and row:
-            warn(f"{guess}, the last, by its file time alone. In a copy, that may be wrong.")
-        rival = self._results[bisect_right(self._times, result.time) - 1]
-        if rival.iteration != result.iteration:
-            warn(f"{guess}, but iteration {rival.iteration} ended at the same time.")
+        if doubt := self._cross_check(checkpoint) or self._rival(checkpoint):
+            warn(
+                f"By its file time, {checkpoint.name} is taken to be of iteration "
+                f"{result.iteration}, but {doubt}."
+            )
         return result
 
-    def _check_order(self, checkpoint: Path) -> int:
-        """Later checkpoints must match later results. Gives how many others could be asked."""
-        witnesses, direction = 0, -1
-        for other, time in self._saved.items():
-            is_near = abs(time - self._saved[checkpoint]) <= MAX_GAP_SECONDS
+    def _cross_check(self, checkpoint: Path) -> str | None:
+        """Later checkpoints must match later results. Gives what doubt is left."""
+        row, time = self._rows[checkpoint], self._saved[checkpoint]
+        agreeing, sharing, direction = 0, [], -1
+        for other, their_time in self._saved.items():
             if other == checkpoint:
                 direction = 1
-            # One that is far from this and from every result was touched by itself.
-            elif is_near or self._gap(other) <= MAX_GAP_SECONDS:
-                witnesses += 1
-                if (self._rows[other] - self._rows[checkpoint]) * direction <= 0:
-                    ours, theirs = (self._results[self._rows[c]] for c in (checkpoint, other))
-                    raise MontageError(
-                        f"Its time points to iteration {ours.iteration}, and that of {other.name} "
-                        f"to {theirs.iteration}, so the times cannot be trusted. {_CURE}"
-                    )
-        return witnesses
+            elif min(abs(their_time - time), self._gap(other)) > MAX_GAP_SECONDS:
+                continue  # Far from this and from every result, so it was touched by itself.
+            elif (self._rows[other] - row) * direction > 0:
+                agreeing += 1
+            elif self._rows[other] == row:
+                sharing.append((other, (their_time - time) * direction > 0))
+            # A write only moves a time forward, so of two out of order the first was touched.
+            elif direction > 0 or not self._was_written_later(other):
+                raise self._disorder(checkpoint, other)
+        if sharing:
+            # An iteration may be saved twice. A copy gives many one result, as a rule the last.
+            (other, is_in_order), *more = sharing
+            is_last = row == self._nearest(self._times[-1])
+            if more or not (agreeing or (is_in_order and not is_last)):
+                raise self._disorder(checkpoint, other)
+            return f"so is {other.name}"
+        if not agreeing and row and time > self._times[-1]:
+            return "no other checkpoint bears that out, and a copy loses the times of files"
+        return None
+
+    def _was_written_later(self, checkpoint: Path) -> bool:
+        """Its time may be that of its sidecar, or of something that was done after training."""
+        return (checkpoint / SIDECAR).exists() or self._saved[checkpoint] > self._times[-1]
+
+    def _rival(self, checkpoint: Path) -> str | None:
+        """Tune saves after a result, so a slow save lies nearer to the next one."""
+        ended = bisect_right(self._times, self._saved[checkpoint])
+        if ended and (rival := self._results[ended - 1]) != self._result(checkpoint):
+            return f"the last to end before that time was {rival.iteration}"
+        return None
+
+    def _disorder(self, checkpoint: Path, other: Path) -> MontageError:
+        return MontageError(
+            f"Its time points to iteration {self._result(checkpoint).iteration}, and that of "
+            f"{other.name} to {self._result(other).iteration}, so the times cannot be trusted. "
+            f"{_CURE}"
+        )
+
+    def _result(self, checkpoint: Path) -> Result:
+        return self._results[self._rows[checkpoint]]
 
     def _gap(self, checkpoint: Path) -> float:
-        return abs(self._saved[checkpoint] - self._times[self._rows[checkpoint]])
+        return abs(self._saved[checkpoint] - self._result(checkpoint).time)
 
     def _nearest(self, time: float) -> int:
         """The earlier row on a tie."""

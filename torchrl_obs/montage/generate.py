@@ -54,22 +54,25 @@ def _run(
 ) -> Path:
     draft = drafts / video.name
     arguments = _arguments(command, checkpoint, draft, episodes, explore)
-    # Where a command may write. What lay there before it ran is not its work.
-    places = [draft, video, *(checkpoint / _inference_name(index) for index in range(episodes))]
-    before = {path: _written_at(path) for path in places}
+    places = (draft, video, checkpoint / _inference_name(0))
+
+    def videos() -> set[tuple[Path, int]]:
+        paths = (*places, *checkpoint.glob("inference_*.mp4"))
+        return {(path, path.stat().st_ctime_ns) for path in paths if path.is_file()}
+
+    before = videos()  # What lay there before the command ran is not its work.
     name = f"The command {arguments[0]}"
     try:
         run_child(name, arguments)
-        made = next((path for path in places[:3] if _written_at(path) != before[path]), None)
-        if made is None:
-            expected = "{video}" if "{video}" in command else checkpoint / _inference_name(0)
+        written = dict(videos() - before)
+        if (made := next((path for path in places if path in written), None)) is None:
+            expected = "{video}" if "{video}" in command else places[-1]
             raise MontageError(f"{name} did not write {expected}.")
         if not _plays(made):
             raise MontageError(f"{name} wrote a {made.name} that holds no video.")
     except BaseException:
-        for path in places:
-            if _written_at(path) != before[path]:
-                path.unlink(missing_ok=True)
+        for path, _ in videos() - before:
+            path.unlink()
         raise
     return made
 
@@ -101,10 +104,6 @@ def _arguments(
     }
     # After the split and in one pass, so that a path stays one argument whatever it holds.
     return [_PLACEHOLDER.sub(lambda match: values[match[1]], word) for word in words]
-
-
-def _written_at(path: Path) -> int | None:
-    return path.stat().st_ctime_ns if path.is_file() else None
 
 
 def _plays(path: Path) -> bool:

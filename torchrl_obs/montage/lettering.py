@@ -70,7 +70,8 @@ class Lettering:
         return Overlay(canvas, left, _aligned(frame[1] - height, margin, location, "top"), frame)
 
     def _margin(self, frame: tuple[int, int]) -> int:
-        return _percent(frame[1], self._options.margin_pct)
+        is_centred = self._options.text_location == "center"
+        return 0 if is_centred else _percent(frame[1], self._options.margin_pct)
 
     def _extent(self, label: Label, size: int) -> tuple[int, int]:
         left, top, right, bottom = self._box(label.text, size)

@@ -47,6 +47,6 @@ def select(available: int, wanted: int, schedule: Schedule, base: float) -> list
             position = spaced(index, count, available)
         else:
             share = math.expm1(index / (count - 1) * math.log1p(base - 1)) / (base - 1)
-            position = round(round(share * last, 9))  # Or a half could miss by its last bit.
+            position = round(float(f"{share * last:.14g}"))  # Or a half could miss by a bit.
         chosen.append(min(max(position, chosen[-1] + 1), last - (count - 1 - index)))
     return chosen[1:]
