@@ -157,6 +157,13 @@ def test_a_time_that_nothing_bears_out_is_not_silent(trial):
     assert "no other checkpoint bears that out" in warnings[0]
 
 
+def test_a_slow_copy_during_training_is_not_silent(trial):
+    lose_times(trial, time_of(12) + 9, time_of(12) + 5, time_of(11))
+    warnings = []
+    labels(trial, [2], warnings.append)
+    assert "no other checkpoint bears that out" in warnings[0]
+
+
 def test_iterations_that_end_in_the_same_second_are_not_silent(trial):
     write_results(trial, [result(3), result(6), result(7, timestamp=time_of(6)), result(9)])
     warnings = []

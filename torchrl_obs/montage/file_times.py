@@ -44,6 +44,7 @@ class FileTimes:
         """Later checkpoints must match later results. Gives what doubt is left."""
         row, time = self._rows[checkpoint], self._saved[checkpoint]
         agreeing, sharing, direction = 0, [], -1
+        may_be_copy = time > self._times[-1]
         for other, their_time in self._saved.items():
             if other == checkpoint:
                 direction = 1
@@ -56,6 +57,8 @@ class FileTimes:
             # A write only moves a time forward, so of two out of order the first was touched.
             elif direction > 0 or not self._was_written_later(other):
                 raise self._disorder(checkpoint, other)
+            else:
+                may_be_copy = True
         if sharing:
             # An iteration may be saved twice. A copy gives many one result, as a rule the last.
             (other, is_in_order), *more = sharing
@@ -63,7 +66,7 @@ class FileTimes:
             if more or not (agreeing or (is_in_order and not is_last)):
                 raise self._disorder(checkpoint, other)
             return f"so is {other.name}"
-        if not agreeing and row and time > self._times[-1]:
+        if may_be_copy and row and not agreeing:
             return "no other checkpoint bears that out, and a copy loses the times of files"
         return None
 
