@@ -210,6 +210,14 @@ def test_perfetto_gets_every_event_on_one_clock_with_ranks_and_flows_apart(timel
     assert read_timeline(tmp_path).table.num_rows == 4  # The merged trace is not read as a fifth.
 
 
+def test_perfetto_gets_a_trace_of_many_blocks_whole(timeline, tmp_path):
+    torch_trace(tmp_path, [span("aten::mm", at, 1, place=at) for at in range(20_000)])
+    assert timeline(tmp_path, "--perfetto", tmp_path / "merged.json")[0] == 0
+    events = json.loads((tmp_path / "merged.json").read_text())["traceEvents"]
+    found = [(event["ts"], event["args"]["place"]) for event in events if event["ph"] == "X"]
+    assert found == [(at, at) for at in range(20_000)]
+
+
 def test_a_parser_and_a_view_are_one_function_each(timeline, tmp_path, monkeypatch):
     for table in (registry.PARSERS, registry.VIEWS):
         monkeypatch.setitem(table, "timeline", dict(table["timeline"]))

@@ -117,12 +117,11 @@ def _take_events(pending: bytearray, decoder: "msgspec.json.Decoder[Any]") -> li
     what precedes it does not parse as an array, so a wrong cut cannot go unnoticed.
     """
     for last, following in islice(_gaps_from_end(pending), 4):
-        saved, pending[last] = pending[last], ord("]")
+        closed = pending[: last + 1]  # A copy, since a field that is `Raw` points into it.
+        closed[last] = ord("]")
         try:
-            with memoryview(pending) as whole, whole[: last + 1] as closed:
-                events: list[Any] = decoder.decode(closed)
+            events: list[Any] = decoder.decode(closed)
         except msgspec.DecodeError as error:
-            pending[last] = saved
             if "trailing characters" in str(error):  # The gap lies in a member after the events.
                 break
             if not _is_cut_short(error):

@@ -30,10 +30,11 @@ def is_torch_trace(path: Path) -> bool:
     name = path.name.lower()
     if not name.endswith((".json", ".json.gz")) or "async_llm" in name or ascend_capture(path):
         return False
-    start = head(path)
+    is_named = _TORCH_NAME.fullmatch(name)
+    start = head(path, 64) if is_named else head(path)
     if MERGED_KEY.encode() in start[:64]:
         return False
-    return bool(_TORCH_NAME.fullmatch(name) or not start or _TORCH_KEYS.match(start))
+    return bool(is_named or not start or _TORCH_KEYS.match(start))
 
 
 def torch_identity(path: Path, header: dict[str, Any]) -> Identity:

@@ -25,7 +25,8 @@ class CallTree:
     """
 
     def __init__(self, events: Columns, kind_of: Callable[[Label], str | None]) -> None:
-        self._events, self._kind_of = events, kind_of
+        self._events = events
+        self._keys, self._key = events.numbered(lambda label: (label.name, kind_of(label)))
         self.parent = np.full(len(events.label), -1, np.int32)
         nested = np.flatnonzero(self.of_kind(*_NESTING))
         thread = events.numbered(attrgetter("pid", "tid"))[1][nested]
@@ -35,7 +36,8 @@ class CallTree:
                 self.parent[own] = np.append(own, -1)[parents(events.start[own], events.end[own])]
 
     def of_kind(self, *kinds: str) -> np.ndarray:
-        return self._events.where(lambda label: self._kind_of(label) in kinds)
+        found: np.ndarray = np.array([kind in kinds for _, kind in self._keys], bool)[self._key]
+        return found
 
     def callers(self, called: np.ndarray) -> np.ndarray:
         """Which events have one of ``called`` below them."""
@@ -47,7 +49,7 @@ class CallTree:
         return found
 
     def operators(self) -> Operators:
-        keys, key = self._events.numbered(lambda label: (label.name, self._kind_of(label)))
+        keys, key = self._keys, self._key
         duration = self._events.end - self._events.start
         child = np.flatnonzero(self.parent >= 0)
         parent = self.parent[child]

@@ -10,6 +10,7 @@ import msgspec
 
 from torchrl_obs.profile.events import Trace
 from torchrl_obs.profile.identity import MERGED_KEY
+from torchrl_obs.profile.problems import ProfileError
 from torchrl_obs.profile.reading import Parsed
 from torchrl_obs.profile.timeline.capture import Capture
 from torchrl_obs.profile.timeline.formats import mstx, torch_profiler
@@ -80,11 +81,14 @@ def _events(source: Parsed, capture: Capture, zero: int) -> Iterator[list[_Event
         ]
         return
     shift = _us(capture.origin - zero)
-    for batch in Trace(source.path).batches(_Event):
-        for event in batch:
-            if event.ts is not None:
-                event.ts = event.ts + shift if event.ts.is_finite() and event.ph != "M" else None
-        yield batch
+    try:
+        for batch in Trace(source.path).batches(_Event):
+            for event in batch:
+                is_timed = event.ph != "M" and event.ts is not None and event.ts.is_finite()
+                event.ts = (event.ts or 0) + shift if is_timed else None
+            yield batch
+    except ProfileError as error:
+        raise ProfileError(f"{source.path} cannot be merged. {error}") from None
 
 
 def _us(nanoseconds: int) -> Decimal:
