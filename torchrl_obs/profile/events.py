@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -45,14 +45,14 @@ class Trace:
         source = blocks(self.path)
         pending, is_bare = self._enter(source)
         wait_for = 0
-        for block in source:
+        for block in chain([b""], source):
+            pending += block
             if len(pending) >= wait_for:
                 events = _take_events(pending, decoder)
                 # Doubling keeps the time linear where one event spans many blocks.
                 wait_for = 0 if events else 2 * len(pending)
                 if events:
                     yield events
-            pending += block
             _refuse_if_too_long(pending)
         if is_bare:
             yield decoder.decode(pending)

@@ -15,7 +15,7 @@ from torchrl_obs.profile.problems import Problem, ProfileError, problem
 
 MAX_BYTES = 8 << 30
 # Small enough that a block is still in the processor's cache when it is parsed.
-BLOCK_BYTES = 1 << 19
+BLOCK_BYTES = 1 << 18
 _SIP_BYTES = 1 << 14
 _GZIP_MAGIC = b"\x1f\x8b"
 
