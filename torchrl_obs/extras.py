@@ -17,14 +17,14 @@ def require_extra(extra: str, *modules: str) -> None:
 
 
 def lazy_names(
-    package: str, modules: Mapping[str, str], check: Callable[[], None] = lambda: None
+    package: str, modules: Mapping[str, str], check: Callable[[str], None] = lambda name: None
 ) -> Callable[[str], Any]:
     """A package's ``__getattr__``, which imports each name from its module on first use."""
 
     def find(name: str) -> Any:
         if name not in modules:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        check()
+        check(name)
         return getattr(import_module(f"{package}.{modules[name]}"), name)
 
     return find

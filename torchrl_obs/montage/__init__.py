@@ -27,5 +27,10 @@ _MODULES = {
     "write_checkpoint_video": "checkpoint_video",
 }
 
+
+def _require(name: str) -> None:
+    require_extra("rllib" if name == "VideoOnCheckpoint" else "video", "av", "PIL")
+
+
 # Imported on first use, so that the file names and the options need no extra.
-__getattr__ = lazy_names(__name__, _MODULES, lambda: require_extra("video", "av", "PIL"))
+__getattr__ = lazy_names(__name__, _MODULES, _require)
