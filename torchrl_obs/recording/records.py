@@ -1,6 +1,8 @@
 """Rollouts, events and phases: a MessagePack array each in a journal, a row each in a table."""
 
 from collections.abc import Callable
+from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -79,13 +81,28 @@ def encode(record: msgspec.Struct, enc_hook: Callable[[Any], Any] | None = None)
 
 
 def decode(stream: Stream, payloads: list[bytes]) -> pa.Table:
-    # Without a type, so that turns arrive as the dicts that Arrow takes.
-    rows = list(map(msgspec.msgpack.decode, payloads))
     schema = SCHEMAS[stream]
-    if not rows:
-        return schema.empty_table()
-    columns = zip(zip(*rows, strict=True), schema.types, strict=True)
-    return pa.table([pa.array(values, kind) for values, kind in columns], schema=schema)
+    rows = _rows(payloads, tuple(schema.names))
+    columns = [pa.array(list(map(attrgetter(f.name), rows)), f.type) for f in schema]
+    return pa.table(columns, schema=schema)
+
+
+def step_range(payloads: list[bytes]) -> tuple[int, int]:
+    """The lowest and the highest step of these records. One without a step counts as -1."""
+    steps = [-1 if row.step is None else row.step for row in _rows(payloads, ("step",))]
+    return min(steps), max(steps)
+
+
+def _rows(payloads: list[bytes], fields: tuple[str, ...]) -> list[Any]:
+    """With only the first ``fields`` of each."""
+    return list(map(_decoder(fields).decode, payloads))
+
+
+@cache
+def _decoder(fields: tuple[str, ...]) -> msgspec.msgpack.Decoder[Any]:
+    # Without types, so that turns arrive as the dicts that Arrow takes. Lists would be slower,
+    # since the garbage collector goes through them again and again.
+    return msgspec.msgpack.Decoder(msgspec.defstruct("Row", fields, array_like=True, gc=False))
 
 
 def _spell_surrogates(value: Any) -> Any:

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+import time
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,6 +15,8 @@ from torchrl_obs.recording.state import HEARTBEAT_S, ROW_START, State, Status, l
 # A foreign log need not say whether its run has ended.
 RunStatus = Status | Literal["unknown"]
 
+# File times are coarse, so a file that changed more recently could do so again unseen.
+SETTLED_AFTER_S = 3.0
 _TAIL_BYTES = 1 << 14
 
 
@@ -97,12 +100,20 @@ class Attempt:
         return (resumed, resumed) if resumed and writer.info.rank else (0, -1)
 
 
+# By folder: when that and the state in it last changed, and its writer.
+Ended = dict[str, tuple[tuple[float, ...], list[WriterFiles]]]
+
+
 def is_run(path: Path) -> bool:
     return (path / layout.FOLDER / layout.FORMAT_FILE).is_file()
 
 
-def load_attempts(run_dir: Path, problems: list[str]) -> list[Attempt]:
-    """Oldest first. Writers that cannot be read are added to ``problems``."""
+def load_attempts(run_dir: Path, problems: list[str], ended: Ended | None = None) -> list[Attempt]:
+    """Oldest first. Writers that cannot be read are added to ``problems``.
+
+    Args:
+        ended: Remembers the writers that have ended, which a later call need not read again.
+    """
     if not is_run(run_dir):
         cause = "holds no recording" if run_dir.exists() else "does not exist"
         raise RecordingError(f"{run_dir} {cause}.")
@@ -112,7 +123,10 @@ def load_attempts(run_dir: Path, problems: list[str]) -> list[Attempt]:
     for name in sorted(os.listdir(recording)):
         if layout.MAIN_FOLDER.fullmatch(name) or name.startswith(layout.JOINED_PREFIX):
             try:
-                writers += _load(recording / name, problems)
+                if ended is None:
+                    writers += _load(recording / name, problems)
+                else:
+                    writers += _load_if_changed(f"{recording}/{name}", problems, ended)
             except OSError as error:
                 problems.append(f"{recording / name} cannot be read: {error.strerror}.")
     writers.sort(key=lambda writer: (not writer.is_main, writer.info.started))
@@ -122,6 +136,20 @@ def load_attempts(run_dir: Path, problems: list[str]) -> list[Attempt]:
         number = _attempt_of(writer, mains)
         attempts.setdefault(number, Attempt(number, [])).writers.append(writer)
     return [attempts[number] for number in sorted(attempts)]
+
+
+def _load_if_changed(folder: str, problems: list[str], ended: Ended) -> list[WriterFiles]:
+    try:
+        changed = tuple(os.stat(p).st_ctime for p in (folder, f"{folder}/{layout.STATE_FILE}"))
+    except OSError:
+        return _load(Path(folder), problems)
+    if folder in ended and ended[folder][0] == changed:
+        return ended[folder][1]
+    is_settled, count = time.time() - max(changed) > SETTLED_AFTER_S, len(problems)
+    writers = _load(Path(folder), problems)
+    if is_settled and len(problems) == count and writers and writers[0].state.ending:
+        ended[folder] = changed, writers
+    return writers
 
 
 def _load(folder: Path, problems: list[str]) -> list[WriterFiles]:
@@ -161,7 +189,7 @@ def _recovered_info(folder: Path, problems: list[str]) -> WriterInfo:
 
 def _recovered_state(folder: Path, info: WriterInfo, problems: list[str]) -> State:
     """The first step decides what an attempt replaces, and its metrics tell that too."""
-    from torchrl_obs.run.segments import logged_steps  # Listing sound runs needs no Arrow.
+    from torchrl_obs.run.metric_segment import logged_steps  # Listing sound runs needs no Arrow.
 
     problems.append(
         f"{folder / layout.STATE_FILE} is damaged or missing, so its ending is unknown."

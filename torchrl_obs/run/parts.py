@@ -68,12 +68,14 @@ class Part:
         table = self.read_stored([name for name in schema.names if name not in _ADDED])
         if table is None:
             return schema.empty_table()
-        if self._is_filtered:
+        if self._is_filtered and len(table):
             steps = pc.fill_null(table["step"], -1).to_numpy()
-            visible = (steps < self.hidden_from) & ~np.isin(steps, self.replaced)
+            visible = steps < self.hidden_from
+            if self.replaced:
+                visible &= ~np.isin(steps, self.replaced)
             if self.asked != EVERY_STEP:
                 visible &= (steps >= max(0, self.asked.low)) & (steps <= self.asked.high)
-            table = table.filter(visible)
+            table = table if visible.all() else table.filter(visible)
         if table.schema.equals(schema):
             return table
         arrays = [

@@ -5,33 +5,44 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from torchrl_obs.arguments import one_of
 from torchrl_obs.guard import log
-from torchrl_obs.recording.layout import RecordingError, Stream, segment_name, segment_paths
+from torchrl_obs.recording.arrays import as_numpy
+from torchrl_obs.recording.layout import RecordingError, Stream
 from torchrl_obs.recording.metric_frames import WALL_TIME, Series, concatenate
 from torchrl_obs.run import signal_choice
-from torchrl_obs.run.attempts import Attempt, RunStatus, WriterFiles, load_attempts
+from torchrl_obs.run.attempts import Attempt, Ended, RunStatus, WriterFiles, load_attempts
 from torchrl_obs.run.location import locate
-from torchrl_obs.run.merge import one_per_step, to_table
+from torchrl_obs.run.merge import Merger, to_table
+from torchrl_obs.run.ordering import sorted_rows
 from torchrl_obs.run.parts import Part, schema_of
-from torchrl_obs.run.segments import EVERY_STEP, MetricSegment, RecordSegment, StepRange
+from torchrl_obs.run.segments import EVERY_STEP, StepRange
+from torchrl_obs.run.shelf import Shelf
 from torchrl_obs.signals import Spelling
 from torchrl_obs.text import printable
 
 Steps = int | tuple[int | None, int | None] | None
 
 
+class _Signals(NamedTuple):
+    version: object
+    sources: dict[str, list[Spelling]]
+    table: pa.Table
+
+
 class Run:
     """A recording or another trainer's log, as Arrow tables.
 
-    Each call sees what has been written by then, and reads only what it has not read before and
-    was asked for. ``steps`` is one step, or ``(first, last)`` with both included and ``None`` for
-    an open end. Damage is skipped, logged as a warning, and listed in ``problems``.
+    Each call sees what has been written by then, and reads only what it was asked for. Up to some
+    tens of megabytes of that are kept for later calls. ``steps`` is one step, or ``(first, last)``
+    with both included and ``None`` for an open end. Damage is skipped, logged as a warning, and
+    listed in ``problems``.
 
     Args:
         path: A run directory, in which each attempt replaces older ones from its first step on.
@@ -74,7 +85,9 @@ class Run:
             self._log = ForeignLog(self.location)
         self.problems: list[str] = []
         self._reported: set[str] = set()
-        self._segments: dict[tuple[str, str], Any] = {}
+        self._shelf = Shelf(self._report)
+        self._ended: Ended = {}
+        self._signals: _Signals | None = None
         self._lock = threading.RLock()
         self.attempts()
 
@@ -106,9 +119,10 @@ class Run:
         """Oldest first, also where only one is in view."""
         problems: list[str] = []
         with self._lock:
-            attempts = (
-                self._log.attempts(problems) if self._log else load_attempts(self.path, problems)
-            )
+            if self._log:
+                attempts = self._log.attempts(problems)
+            else:
+                attempts = load_attempts(self.path, problems, self._ended)
         for problem in problems:
             self._report(problem)
         return attempts
@@ -130,7 +144,7 @@ class Run:
                 name: None
                 for attempt in self.attempts()
                 for writer in attempt.writers
-                for segment in self._refreshed(writer, "metrics")
+                for segment in self._shelf.segments(writer, "metrics")
                 for name in segment.names()
             }
         return [name for name in names if name != WALL_TIME]
@@ -155,15 +169,14 @@ class Run:
 
     def signals(self, steps: Steps = None) -> pa.Table:
         """The metrics that stand for ``reward_mean``, ``kl`` and so on, under those names."""
-        sources = self._signal_sources()
-        names = {metric.name for metrics in sources.values() for metric in metrics}
-        series = self._series(names or {WALL_TIME}, _range(steps))
-        columns = {signal: signal_choice.joined(found, series) for signal, found in sources.items()}
-        return to_table(columns or series).select(["step", *sources])
+        table, asked = self._current_signals().table, _range(steps)
+        axis = as_numpy(table["step"])
+        return table[axis.searchsorted(asked.low) : axis.searchsorted(asked.high, "right")]
 
     def signal_sources(self) -> dict[str, list[str]]:
         """The metric that each signal is read from. One that was renamed has several."""
-        return {s: [metric.name for metric in found] for s, found in self._signal_sources().items()}
+        sources = self._current_signals().sources
+        return {signal: [metric.name for metric in found] for signal, found in sources.items()}
 
     def samples(self, columns: Sequence[str] | None = None, steps: Steps = None) -> pa.Table:
         """A row per rollout, in step order. ``text_left_out`` marks those with only numbers."""
@@ -196,11 +209,32 @@ class Run:
                         replaced = replaced + part.read([])["step"].unique().to_pylist()
         return [part for parts in reversed(by_attempt) for part in parts]
 
-    def _signal_sources(self) -> dict[str, list[Spelling]]:
-        names = self.metric_names()
-        if self._overrides and self.status != "running":
-            signal_choice.check_logged(self._overrides, names)
-        return signal_choice.choose(names, self._overrides, lambda n: self._series(n, EVERY_STEP))
+    def _current_signals(self) -> _Signals:
+        """Choosing takes all the values of every candidate, so the outcome is kept."""
+        with self._lock:
+            names, version = self.metric_names(), self._metrics_version()
+            if self._overrides and self.status != "running":
+                signal_choice.check_logged(self._overrides, names)
+            if self._signals is None or self._signals.version != version:
+                self._signals = None  # Or both would be in memory.
+                sources, columns = signal_choice.chosen_with_values(
+                    names, self._overrides, lambda some: self._series(some, EVERY_STEP)
+                )
+                table = to_table(columns or self._series({WALL_TIME}, EVERY_STEP))
+                self._signals = _Signals(version, sources, table.select(["step", *sources]))
+            return self._signals
+
+    def _metrics_version(self) -> object:
+        def extent(writer: WriterFiles) -> object:
+            if writer.segments:
+                return writer.state.revision
+            return [segment.extent for segment in self._shelf.segments(writer, "metrics")]
+
+        return [
+            (attempt.number, attempt.replaces_from, writer.info.id, extent(writer))
+            for attempt in self.attempts()
+            for writer in attempt.writers
+        ]
 
     def _parts(
         self,
@@ -220,7 +254,7 @@ class Run:
                 "host": writer.info.process.host,
                 "process": writer.info.name or f"rank {writer.info.rank}",
             }
-            for segment in self._refreshed(writer, stream):
+            for segment in self._shelf.segments(writer, stream):
                 for read in segment.parts(asked.within(-math.inf, hidden_from - 1)):
                     parts.append(Part(stream, read, origin, asked, hidden_from, replaced))
         return parts
@@ -230,42 +264,46 @@ class Run:
     ) -> pa.Table:
         columns = None if columns is None else _listed(columns)
         schema = schema_of(stream, columns)
-        tables = [part.read(columns) for part in self.parts(stream, steps)]
-        table = pa.concat_tables([pa.Table.from_batches([], schema), *tables])
-        keys = [(name, "ascending", "at_start") for name in order if name in schema.names]
-        return table.sort_by(keys) if len(table) else table
+        tables = list(filter(len, (part.read(columns) for part in self.parts(stream, steps))))
+        if not tables:
+            return pa.Table.from_batches([], schema)
+        return sorted_rows(tables, [name for name in order if name in schema.names])
 
     def _series(self, names: set[str] | None, asked: StepRange) -> dict[str, Series]:
         """Each metric with one value per step. A later attempt's values replace earlier ones."""
-        newest_first: list[dict[str, Series]] = []
+        mergers: dict[str, Merger] = {}
         overriding: defaultdict[str, list[np.ndarray]] = defaultdict(list)
+        names_by_writer = []
         with self._lock:
             for attempt, hidden_from in self._newest_first():
-                visible = asked.within(-math.inf, hidden_from - 1)
-                by_writer = [self._read(writer, names, visible) for writer in attempt.writers]
-                newest_first += [
-                    {name: _within(logged[name], visible, overriding[name]) for name in logged}
-                    for logged in reversed(by_writer)
-                ]
-                for writer, logged in zip(attempt.writers, by_writer, strict=True):
-                    low, high = attempt.logs_again(writer)
-                    for name, (steps, _) in logged.items():
-                        overriding[name].append(steps[(steps >= low) & (steps <= high)])
-        found = defaultdict(list)
-        while newest_first:
-            for name, series in newest_first.pop().items():
-                if len(series.steps):
-                    found[name].append(series)
-        return {name: one_per_step(name, found.pop(name)) for name in list(found)}
+                visible, logged_again = asked.within(-math.inf, hidden_from - 1), []
+                for writer in reversed(attempt.writers):
+                    again, in_view = StepRange(*attempt.logs_again(writer)), []
+                    for name, series in self._read(writer, names, visible):
+                        if attempt.number > 1:
+                            logged_again.append((name, _within(series, again).steps))
+                        if len((series := _without(series, overriding[name])).steps):
+                            mergers.setdefault(name, Merger(name)).add_earlier(series)
+                            in_view.append(name)
+                    names_by_writer.append(in_view)
+                for name, steps in logged_again:
+                    overriding[name].append(steps)
+        first_logged = dict.fromkeys(chain.from_iterable(reversed(names_by_writer)))
+        return {name: mergers.pop(name).merged() for name in first_logged}
 
     def _read(
         self, writer: WriterFiles, names: set[str] | None, steps: StepRange
-    ) -> dict[str, Series]:
+    ) -> Iterator[tuple[str, Series]]:
         pieces = defaultdict(list)
-        for segment in self._refreshed(writer, "metrics"):
+        for segment in self._shelf.segments(writer, "metrics"):
             for name, series in segment.read(names, steps).items():
-                pieces[name].append(series)
-        return {name: concatenate(parts) for name, parts in pieces.items()}
+                pieces[name].append(_within(series, steps))
+        shared_steps = np.empty(0, np.int64)
+        for name in list(pieces):
+            series = concatenate(pieces.pop(name))
+            if not np.array_equal(series.steps, shared_steps):
+                shared_steps = series.steps
+            yield name, Series(shared_steps, series.values)
 
     def _newest_first(self) -> Iterator[tuple[Attempt, float]]:
         """Each attempt, with the step from which later ones hide it."""
@@ -273,30 +311,6 @@ class Run:
         for attempt in reversed(self.attempts()):
             yield attempt, hidden_from
             hidden_from = min(hidden_from, attempt.replaces_from)
-
-    def _refreshed(self, writer: WriterFiles, stream: Stream) -> Iterator[Any]:
-        if writer.segments:
-            yield writer.segments[stream]
-            return
-        paths = segment_paths(writer.folder, stream)
-        running = writer.status == "running"
-        # Another host may show the state of a running writer before its records.
-        last, written = (-1, 0) if running else writer.state.ends.get(stream, (-1, 0))
-        if len(paths) <= last or (paths and paths[-1].name != segment_name(stream, len(paths) - 1)):
-            self._report(f"Some files of {stream} are missing from {writer.folder}.")
-        for path in paths:
-            key = writer.info.id, path.name
-            if key not in self._segments:
-                self._segments[key] = (
-                    MetricSegment(path, self._report)
-                    if stream == "metrics"
-                    else RecordSegment(path, stream, self._report)
-                )
-            self._segments[key].refresh(
-                may_grow=running and path is paths[-1],
-                written=written if path.name == segment_name(stream, last) else 0,
-            )
-            yield self._segments[key]
 
     def _report(self, problem: str) -> None:
         if problem not in self._reported:
@@ -318,10 +332,17 @@ def _range(steps: Steps) -> StepRange:
     return StepRange(0 if low is None else low, math.inf if high is None else high)
 
 
-def _within(series: Series, steps: StepRange, except_at: list[np.ndarray]) -> Series:
-    if steps == EVERY_STEP and not except_at:
+def _within(series: Series, steps: StepRange) -> Series:
+    if steps == EVERY_STEP:
         return series
-    kept = (series.steps >= steps.low) & (series.steps <= steps.high)
-    if any(map(len, except_at)):
-        kept &= ~np.isin(series.steps, np.concatenate(except_at))
+    return _where(series, (series.steps >= steps.low) & (series.steps <= steps.high))
+
+
+def _without(series: Series, steps: list[np.ndarray]) -> Series:
+    if not any(map(len, steps)):
+        return series
+    return _where(series, ~np.isin(series.steps, np.concatenate(steps)))
+
+
+def _where(series: Series, kept: np.ndarray) -> Series:
     return series if kept.all() else Series(series.steps[kept], series.values[kept])

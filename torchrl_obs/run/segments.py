@@ -1,29 +1,18 @@
-"""Read one segment, whether it is a growing journal or sealed, and never the same bytes twice."""
+"""Follow one segment, whether it is a growing journal or sealed."""
 
 import errno
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from torchrl_obs.recording import records
 from torchrl_obs.recording.frames import MARK, scan
-from torchrl_obs.recording.layout import Stream
-from torchrl_obs.recording.metric_frames import WALL_TIME, MetricDecoder, Series, concatenate
-from torchrl_obs.recording.seal import NAMES_KEY
 from torchrl_obs.recording.sealed_file import PARQUET_MARK, DamageError, SealedFile
-
-# A rollout is of use without these.
-_DISPENSABLE = {*records.TEXT_COLUMNS, "metadata"}
-# A journal that is followed gains a chunk at each look, and each chunk slows every read.
-_MOST_CHUNKS = 32
 
 
 class StepRange(NamedTuple):
@@ -33,13 +22,29 @@ class StepRange(NamedTuple):
     high: float
 
     def overlaps(self, other: "StepRange") -> bool:
-        return self.low <= other.high and other.low <= self.high
+        return max(self.low, other.low) <= min(self.high, other.high)
 
     def within(self, low: float, high: float) -> "StepRange":
         return StepRange(max(self.low, low), min(self.high, high))
 
+    def widened(self, low: float, high: float) -> "StepRange":
+        return StepRange(min(self.low, low), max(self.high, high))
 
-EVERY_STEP = StepRange(-float("inf"), float("inf"))
+
+EVERY_STEP = StepRange(-math.inf, math.inf)
+NO_STEPS = StepRange(math.inf, -math.inf)
+
+
+class Room:
+    """How many more bytes a run's segments may keep in memory."""
+
+    def __init__(self, size: int) -> None:
+        self._left = size
+
+    def take(self, size: int) -> bool:
+        fits = size <= self._left
+        self._left -= size if fits else 0
+        return fits
 
 
 class Segment:
@@ -50,11 +55,16 @@ class Segment:
         report: Gets a sentence for each piece of damage.
     """
 
-    def __init__(self, path: Path, report: Callable[[str], None]) -> None:
-        self.path, self._report = path, report
+    def __init__(self, path: Path, report: Callable[[str], None], room: Room) -> None:
+        self.path, self._report, self._room = path, report, room
         self._offset = self._size = 0
         self._sealed: SealedFile | None = None
         self._ranges: list[StepRange] = []
+
+    @property
+    def extent(self) -> int:
+        """Changes when the file has gained records, or was sealed."""
+        return -1 if self._sealed else self._offset
 
     def refresh(self, may_grow: bool, written: int = 0) -> None:
         """Read what is new. The journal is known to have reached ``written`` bytes."""
@@ -109,119 +119,6 @@ class Segment:
             yield
         except (OSError, pa.ArrowException, msgspec.DecodeError, ValueError) as error:
             self._report(f"{what} in {self.path} cannot be read: {str(error).strip()}.")
-
-
-class MetricSegment(Segment):
-    """Keeps each series that has been asked for."""
-
-    def __init__(self, path: Path, report: Callable[[str], None]) -> None:
-        super().__init__(path, report)
-        self._decoder = MetricDecoder()
-        self._series: defaultdict[str, list[Series]] = defaultdict(list)
-        self._row_groups: dict[str, int] = {}
-        # Metrics that are logged together have equal steps, and one copy halves the memory.
-        self._shared_steps = np.empty(0, np.int64)
-
-    def names(self) -> Collection[str]:
-        return self._row_groups if self._sealed else self._series
-
-    def read(self, names: Collection[str] | None, steps: StepRange) -> dict[str, Series]:
-        """The series with these names, but for some that lie outside ``steps``."""
-        wanted = [name for name in self.names() if names is None or name in names]
-        if self._sealed:
-            wanted = [
-                name for name in wanted if steps.overlaps(self._ranges[self._row_groups[name]])
-            ]
-            if missing := [name for name in wanted if name not in self._series]:
-                self._load(self._sealed, missing)
-        found = {name: concatenate(self._series[name]) for name in wanted if name in self._series}
-        self._series.update({name: [series] for name, series in found.items()})
-        return found
-
-    def _add(self, payloads: list[bytes]) -> None:
-        for name, series in self._decoder.decode(payloads).items():
-            self._series[name].append(series)
-
-    def _check_end(self, written: int) -> None:
-        super()._check_end(written)
-        if count := len(self._decoder.nameless):
-            self._report(f"Skipped {count} records whose metric names are damaged in {self.path}.")
-
-    def _open_sealed(self, sealed: SealedFile) -> None:
-        names = msgspec.json.decode(sealed.metadata.metadata[NAMES_KEY])
-        self._row_groups = {name: index for index, name in enumerate(names)}
-        self._series.clear()
-        super()._open_sealed(sealed)
-
-    def _load(self, sealed: SealedFile, names: list[str]) -> None:
-        with self._reporting_damage("The records"), sealed.open() as file:
-            for name in names:
-                row_group = self._row_groups[name]
-                if sealed.damaged_columns(row_group, ("step", "value")):
-                    self._report(f"Skipped the damaged values of {name} in {self.path}.")
-                    continue
-                table = file.read_row_group(row_group, use_threads=False)
-                steps, values = (column.to_numpy() for column in table.columns)
-                if not np.array_equal(steps, self._shared_steps):
-                    self._shared_steps = steps
-                self._series[name] = [Series(self._shared_steps, values)]
-
-
-class RecordSegment(Segment):
-    """Rollouts, events or phases. Sealed ones are too large to keep, and are read on demand."""
-
-    def __init__(self, path: Path, stream: Stream, report: Callable[[str], None]) -> None:
-        super().__init__(path, report)
-        self._stream = stream
-        self._table = records.SCHEMAS[stream].empty_table()
-        self._readers: list[Callable[[Sequence[str]], pa.Table | None]] = []
-
-    def parts(self, steps: StepRange) -> list[Callable[[Sequence[str]], pa.Table | None]]:
-        """For each part that may hold some of ``steps``, a function that reads columns of it.
-
-        A part's function stays equal for as long as its rows do.
-        """
-        if not self._sealed:
-            return [self._table.select]
-        readers = zip(self._readers, self._ranges, strict=True)
-        return [read for read, covered in readers if steps.overlaps(covered)]
-
-    def _read(self, sealed: SealedFile, row_group: int, columns: Sequence[str]) -> pa.Table | None:
-        if not columns:
-            rows = sealed.metadata.row_group(row_group).num_rows
-            return pa.table([pa.nulls(rows)], ["step"]).select([])
-        with self._reporting_damage("The records"), sealed.open() as file:
-            damaged = sealed.damaged_columns(row_group, columns)
-            for name in sorted(damaged):
-                lost = "that column" if name in _DISPENSABLE else f"those {self._stream}"
-                self._report(
-                    f"Skipped {lost}: {name} is damaged in part {row_group} of {self.path}."
-                )
-            if damaged <= _DISPENSABLE:
-                sound = [name for name in columns if name not in damaged]
-                table = file.read_row_group(row_group, sound, use_threads=False)
-                for field in map(self._table.field, damaged):
-                    table = table.append_column(field, pa.nulls(len(table), field.type))
-                return table
-        return None
-
-    def _add(self, payloads: list[bytes]) -> None:
-        self._table = pa.concat_tables([self._table, records.decode(self._stream, payloads)])
-        if self._table["step"].num_chunks > _MOST_CHUNKS:
-            self._table = self._table.combine_chunks()
-
-    def _open_sealed(self, sealed: SealedFile) -> None:
-        self._table = self._table.schema.empty_table()
-        super()._open_sealed(sealed)
-        self._readers = [partial(self._read, sealed, index) for index in range(len(self._ranges))]
-
-
-def logged_steps(path: Path) -> list[int]:
-    """The step of each row in a segment of metrics, in the order of writing."""
-    segment = MetricSegment(path, report=lambda problem: None)
-    segment.refresh(may_grow=True)
-    series = segment.read([WALL_TIME], EVERY_STEP).get(WALL_TIME)
-    return series.steps.tolist() if series else []
 
 
 def _step_range(statistics: pq.Statistics | None) -> StepRange:

@@ -60,6 +60,22 @@ def choose(
     return {signal: metrics for signal, metrics in kept.items() if metrics}
 
 
+def chosen_with_values(
+    names: Collection[str],
+    overrides: Mapping[str, list[str]],
+    read: Callable[[set[str]], Mapping[str, Series]],
+) -> tuple[dict[str, list[Spelling]], dict[str, Series]]:
+    """What :func:`choose` gives, and each signal's values, from one read."""
+    series: dict[str, Series] = {}
+
+    def read_and_keep(candidates: set[str]) -> Mapping[str, Series]:
+        series.update(read(candidates))
+        return series
+
+    sources = choose(names, overrides, read_and_keep)
+    return sources, {signal: joined(metrics, series) for signal, metrics in sources.items()}
+
+
 def joined(metrics: Sequence[Spelling], series: Mapping[str, Series]) -> Series:
     """A signal's values in its own unit. At a step that two metrics have, the first one counts."""
     pieces = [Series(np.empty(0, np.int64), np.empty(0))]
@@ -67,7 +83,8 @@ def joined(metrics: Sequence[Spelling], series: Mapping[str, Series]) -> Series:
         if metric.name in series:
             steps, values = series[metric.name]
             kept = values != 0 if metric.zero_is_missing else slice(None)
-            pieces.append(Series(steps[kept], values[kept] * metric.scale))
+            scaled = values[kept] if metric.scale == 1 else values[kept] * metric.scale
+            pieces.append(Series(steps[kept], scaled))
     if len(pieces) <= 2:
         return pieces[-1]
     steps, values = concatenate(pieces)
