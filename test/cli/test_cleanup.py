@@ -204,6 +204,7 @@ def test_what_may_have_finished_stays_with_a_warning(tmp_path, cli, name, conten
     result = cli("cleanup", tmp_path, "--older-than-days", 7, "--include-lost")
     assert [row[0] for row in result.rows()] == ["name", "sound"]
     assert "Warning: damaged was not removed." in result.err
+    assert result.status == 0
     assert contents(tmp_path / "damaged") == before
 
 
@@ -242,7 +243,7 @@ def test_a_resume_during_the_removal_loses_nothing_of_its_own(tmp_path, clean, m
 
 
 @pytest.mark.parametrize("after", [2, 5, 6, 12])
-def test_a_removal_that_was_cut_short_is_finished_next_time(tmp_path, clean, monkeypatch, after):
+def test_a_removal_that_was_cut_short_is_finished_later(tmp_path, cli, clean, monkeypatch, after):
     record(tmp_path / "run", "lost")
     record(tmp_path / "run")
     unlink, calls = Path.unlink, iter(range(after))
@@ -254,7 +255,9 @@ def test_a_removal_that_was_cut_short_is_finished_next_time(tmp_path, clean, mon
 
     with monkeypatch.context() as patch:
         patch.setattr(Path, "unlink", unlink_some)
-        assert clean() == []
+        status, out, err = cli("cleanup", tmp_path, "--older-than-days", 7)
+    assert (status, out) == (2, "")
+    assert err == "Nothing was removed.\nWarning: run was not removed. The disk is gone\n"
     later = time.time() + DAY
     monkeypatch.setattr(time, "time", lambda: later)
     assert clean() == ["run"]

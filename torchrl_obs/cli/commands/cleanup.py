@@ -35,10 +35,11 @@ def cleanup(
     root, before = Path(os.path.expanduser(folder)), time.time() - older_than_days * 86400
     with waiting("Searching"):
         recordings = find_recordings(root)
-    removed, problems, lost_kept = [], [], 0
+    removed, problems, lost_kept, has_failed = [], [], 0, False
     with progress("Looking" if dry_run else "Removing") as track:
         for path in track(recordings):
             name = str(path.relative_to(root)) if path != root else root.resolve().name
+            found = None
             try:
                 if not (found := if_abandoned(path, before)):
                     continue
@@ -49,8 +50,11 @@ def cleanup(
                     removed.append({"name": name, "path": str(path), **facts})
             except (OSError, RecordingError) as error:
                 problems.append(f"{name} was not removed. {error}")
+                has_failed |= found is not None
     report = {"dry_run": dry_run, "recordings": removed, "lost_kept": lost_kept}
     (print_json if as_json else _show)(report | {"problems": problems})
+    if has_failed:  # Or a job that is to free the disk would seem to work.
+        raise typer.Exit(2)
 
 
 def _show(report: dict[str, Any]) -> None:
@@ -70,7 +74,7 @@ def _show(report: dict[str, Any]) -> None:
         total = size(sum(run["bytes"] for run in runs))
         tell(f"{verb} {cells.counted(len(runs), 'recording')}, {total}.")
     else:
-        tell("Nothing to remove.")
+        tell("Nothing was removed." if report["problems"] else "Nothing to remove.")
     if lost := report["lost_kept"]:
         tell(f"Kept {cells.counted(lost, 'lost recording')}, which --include-lost would remove.")
     for problem in cells.first_problems(report["problems"]):
