@@ -11,6 +11,7 @@ from torchrl_obs import Recorder, Run, diagnose
 from torchrl_obs.recording import recorder
 from torchrl_obs.web import catalog as catalogs
 from torchrl_obs.web.catalog import Catalog, checkup, open_run
+from torchrl_obs.web.catalog.progress import recent_pace
 from torchrl_obs.web.errors import PageError
 
 SWEEP = "run,step,reward\na,1,3\nb,1,2\nb,2,4\n"
@@ -249,6 +250,20 @@ def test_time_left_follows_the_recent_pace_of_the_current_attempt(catalog, monke
     with Recorder(path, total_steps=1000) as rec:
         log(rec, range(100, 105), 7)
         assert catalog.open("a").progress().seconds_left == pytest.approx(896 * 7)
+        log(rec, [105], 0.5)  # Its first phase.
+        assert catalog.open("a").progress().seconds_left == pytest.approx(895 * 7)
         log(rec, range(105, 201), 2)
         log(rec, [185], 500)  # A late evaluation.
         assert catalog.open("a").progress() == ("running", 200, 1000, 0.2, pytest.approx(1600))
+
+
+@pytest.mark.parametrize(("count", "stride"), [(0, 1), (2, 1), (50, 4096), (1000, 1), (1000, 4096)])
+def test_the_pace_is_per_step_whatever_the_stride(tmp_path, monkeypatch, count, stride):
+    clock = SimpleNamespace(**vars(time), now=time.time() + 60)
+    clock.time = lambda: clock.now
+    monkeypatch.setattr(recorder, "time", clock)
+    with Recorder(tmp_path) as rec:
+        for index in range(count):
+            clock.now += 9 if index < count / 2 else 3
+            rec.log_step(index * stride, reward_mean=0)
+        assert recent_pace(Run(tmp_path)) == (pytest.approx(3 / stride) if count else None)

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchrl_obs.doctor.timings import wall_times
+from torchrl_obs.recording.arrays import as_numpy
+from torchrl_obs.recording.metric_frames import WALL_TIME, Series
 from torchrl_obs.run.attempts import RunStatus
 from torchrl_obs.run.run import Run
 
@@ -45,10 +46,19 @@ def recent_pace(run: Run) -> float | None:
     attempts = run.attempts()
     if not attempts or attempts[-1].status != "running":
         return None
-    logged = wall_times(run)
-    # An evaluation job may add to a step long after the next one was trained.
-    times = np.minimum.accumulate(logged.values[::-1])[::-1]
-    own = times >= attempts[-1].lead.info.started
-    count = max(_FEWEST_STEPS, int(_RECENT_SHARE * own.sum()))
-    steps, times = logged.steps[own][-count:], times[own][-count:]
+    lead = attempts[-1].lead
+    first, last = lead.state.first_step or 0, lead.last_step() or 0
+    steps, times = _step_ends(run, last - int(_RECENT_SHARE * (last - first)), lead.info.started)
+    if len(steps) < _FEWEST_STEPS:
+        steps, times = _step_ends(run, 0, lead.info.started)
+        steps, times = steps[-_FEWEST_STEPS:], times[-_FEWEST_STEPS:]
+    if len(steps) > 2:  # The last may have logged only its first phase.
+        steps, times = steps[:-1], times[:-1]
     return float((times[-1] - times[0]) / (steps[-1] - steps[0])) if len(steps) > 1 else None
+
+
+def _step_ends(run: Run, from_step: int, from_time: float) -> Series:
+    steps, times = map(as_numpy, run.metrics([WALL_TIME], (from_step, None)).columns)
+    # An evaluation job may add to a step long after the next one was trained.
+    times = np.minimum.accumulate(times[::-1])[::-1]
+    return Series(steps[times >= from_time], times[times >= from_time])
