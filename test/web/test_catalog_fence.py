@@ -126,6 +126,18 @@ def test_linked_files_are_not_read(catalog, outside, suffix):
     assert causes(catalog) == {name: refusal(catalog, name) for name in ("board", "log.csv")}
 
 
+def test_a_file_stands_for_the_folder_only_if_it_is_a_whole_log(outside):
+    (outside / "scalars").mkdir()
+    (outside / "scalars/reward.csv").write_text("1,0.5\n2,0.75\n")
+    (outside / "manifest.json").write_text('{"schema_version": 1, "run_id": 1, "algorithm": 1}')
+    for part in ("scalars/reward.csv", "manifest.json"):
+        catalog = Catalog(outside / part)
+        refusal(catalog, catalog.folder.name)
+        assert "only a part of a log" in catalog.survey.error
+    whole = Catalog(outside / "secret.csv").open("secret.csv")
+    assert whole.run.signals()["reward_mean"].to_pylist() == [1]
+
+
 def test_a_log_names_nothing_that_lies_beyond_a_link(catalog, outside):
     write_events(catalog.folder / "board")
     (catalog.folder / "board/link").symlink_to(outside)

@@ -1,5 +1,7 @@
 import math
 import shutil
+import subprocess
+import sys
 import time
 from contextlib import closing
 
@@ -78,6 +80,20 @@ def test_runs_and_logs_come_change_and_go(catalog, monkeypatch):
     shutil.rmtree(folder / "rollouts")
     rows_once(catalog, lambda rows: rows["broken.csv"].reward == 9 and "rollouts" not in rows)
     assert len({*versions, catalog.version([])}) == 3
+
+
+def test_a_killed_run_shows_its_last_reward(catalog):
+    script = """
+import os, sys
+from torchrl_obs import Recorder
+rec = Recorder(sys.argv[1])
+rec.log_step(1, reward_mean=1)
+rec.log_step(2, reward_mean=7)
+os._exit(1)
+"""
+    subprocess.run([sys.executable, "-c", script, catalog.folder / "a"], check=False)
+    row = rows_once(catalog, bool)["a"]
+    assert (row.progress.status, row.progress.step, row.reward) == ("lost", 2, 7)
 
 
 def test_rows_on_a_screen_are_read_first(catalog, monkeypatch):

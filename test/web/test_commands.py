@@ -144,6 +144,8 @@ def test_refusals_name_their_cause(runs, cli, tmp_path, monkeypatch):
     last.state_file().write_text("{")
     assert "is damaged" in refusal("open")
     assert "No such file" in refusal("dashboard", tmp_path / "absent")
+    (tmp_path / "notes.txt").write_text("Nothing to plot.")
+    assert "neither a folder nor a log" in refusal("dashboard", tmp_path / "notes.txt")
     assert "--port" in refusal("dashboard", runs, "--port", 65536)
     assert "--host" in refusal("dashboard", runs, "--host", "a..b")
     with socket.create_server((LOOPBACK, 0)) as busy:

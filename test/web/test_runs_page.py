@@ -125,4 +125,6 @@ def test_a_live_update_keeps_ticks_and_hostile_text_stays_text(tmp_path, serve, 
 
 
 def test_a_folder_that_is_gone_is_told(tmp_path, serve):
-    assert "The folder cannot be read" in serve(tmp_path / "absent").get().text
+    told = serve(tmp_path / "absent").get().text
+    assert "The folder cannot be read" in told
+    assert "absent: No such file or directory." in told

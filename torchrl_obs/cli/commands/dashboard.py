@@ -37,19 +37,22 @@ def dashboard(
 ) -> None:
     """Serve a live dashboard of the runs under a folder, and print its address."""
     root, keys = Path(os.path.expanduser(folder)).absolute(), _keys()
-    if not root.is_file():
-        os.scandir(root).close()
-    listener = listen(host, DEFAULT_PORT if port is None else port, or_next=port is None)
     # Read as Arrow is imported. Its default pool cannot give back what idle threads have freed.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
     from torchrl_obs.web.catalog import Catalog
+    from torchrl_obs.web.catalog.fence import lone_log
     from torchrl_obs.web.server.app import create_app
     from torchrl_obs.web.server.last import Dashboard, remember
     from torchrl_obs.web.server.password import password_file
     from torchrl_obs.web.server.runner import create_server
 
     keep_arrow_from_pandas()
+    if root.is_file():
+        lone_log(root)
+    else:
+        os.scandir(root).close()
+    listener = listen(host, DEFAULT_PORT if port is None else port, or_next=port is None)
     with listener, closing(Catalog(root)) as catalog:
         server = create_server(create_app(catalog, keys, password_file()))
         bound_host, bound_port = listener.getsockname()[:2]

@@ -14,14 +14,13 @@ from torchrl_obs.web.catalog.chore import Chore
 from torchrl_obs.web.catalog.fence import OutsideError
 from torchrl_obs.web.catalog.names import find_run
 from torchrl_obs.web.catalog.open_run import OpenRun
-from torchrl_obs.web.catalog.progress import Progress
 from torchrl_obs.web.catalog.roster import Roster, Row
 from torchrl_obs.web.catalog.stamps import GONE, fingerprint
 from torchrl_obs.web.catalog.store import Store
 from torchrl_obs.web.catalog.survey import Survey
 from torchrl_obs.web.errors import PageError
 
-__all__ = ["Catalog", "OpenRun", "Progress", "Row"]
+__all__ = ["Catalog", "OpenRun", "Row"]
 
 # Beside the live runs that Prometheus asks about.
 MAX_OPEN = 24

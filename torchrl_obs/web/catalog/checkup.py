@@ -12,6 +12,7 @@ from torchrl_obs.doctor.watch.schedule import Budget, Schedule
 from torchrl_obs.guard import log
 from torchrl_obs.run.run import Run
 from torchrl_obs.text import printable
+from torchrl_obs.web.catalog.digest import describe_failure
 from torchrl_obs.web.catalog.stamps import GONE
 
 if TYPE_CHECKING:
@@ -124,8 +125,3 @@ class Rounds:
                     self._repeats.spend(run.checkup.renew(now), now)
                     return True
         return False
-
-
-def describe_failure(error: Exception) -> str:
-    is_ours = type(error).__module__.startswith("torchrl_obs")
-    return str(error) if is_ours or isinstance(error, OSError | ImportError) else repr(error)

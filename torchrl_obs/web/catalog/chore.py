@@ -22,12 +22,12 @@ class Chore:
         self._lock, self._woken = threading.Lock(), threading.Event()
         self._thread: threading.Thread | None = None
         self._wanted = 0.0
-        self.is_closed = False
+        self._is_closed = False
 
     def want(self, at_once: bool = False) -> None:
         with self._lock:
             self._wanted = time.monotonic()
-            if not (self.is_closed or (self._thread and self._thread.is_alive())):
+            if not (self._is_closed or (self._thread and self._thread.is_alive())):
                 self._thread = threading.Thread(target=self._loop, daemon=True)
                 self._thread.start()
         if at_once:
@@ -36,7 +36,7 @@ class Chore:
     def close(self, interrupt: Callable[[], object] = tuple) -> None:
         """``interrupt`` cuts short the piece of work at hand."""
         with self._lock:
-            self.is_closed, thread = True, self._thread
+            self._is_closed, thread = True, self._thread
         self._woken.set()
         interrupt()
         if thread:
@@ -46,7 +46,7 @@ class Chore:
         while True:
             self._woken.clear()
             with self._lock:
-                if self.is_closed or time.monotonic() - self._wanted > self._linger_s:
+                if self._is_closed or time.monotonic() - self._wanted > self._linger_s:
                     self._finish()
                     self._thread = None
                     return

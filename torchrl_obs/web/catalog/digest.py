@@ -55,6 +55,17 @@ class Digest(NamedTuple):
     error: str | None = None
 
 
+def describe_failure(error: Exception) -> str:
+    """
+    >>> describe_failure(PermissionError(13, "Permission denied", "runs/a"))
+    'runs/a: Permission denied.'
+    """
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    is_ours = type(error).__module__.startswith("torchrl_obs")
+    return str(error) if is_ours or isinstance(error, OSError | ImportError) else repr(error)
+
+
 class Reader:
     """Has a process read, which then holds neither the server's GIL nor its memory."""
 

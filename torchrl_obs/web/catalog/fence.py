@@ -5,16 +5,24 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from torchrl_obs.importers import table, tensorboard, wandb_chart, wandb_offline
+from torchrl_obs.importers import (
+    rlprobe,
+    table,
+    tensorboard,
+    torchrl_csv,
+    wandb_chart,
+    wandb_offline,
+)
 from torchrl_obs.importers.base import Source
 from torchrl_obs.importers.search import leads_out, owned_entries
 from torchrl_obs.recording.layout import FOLDER, RecordingError
 from torchrl_obs.run.foreign import WEIGHTS
-from torchrl_obs.run.location import Location
+from torchrl_obs.run.location import Location, recognise
 
 # Weights are often kept elsewhere, and W&B links to a log in its cache. No importer that reads a
 # whole folder opens either.
 _NEVER_READ = (*WEIGHTS, ".log")
+_READ_AROUND_A_FILE = (rlprobe.FORMAT, torchrl_csv.FORMAT)
 
 
 class OutsideError(RecordingError):
@@ -39,6 +47,16 @@ def check_inside(location: Location, root: Path) -> None:
         if os.path.isdir(path) and (identity := path.stat()[1:3]) not in seen:
             seen.add(identity)
             pending += _links_and_folders(path)
+
+
+def lone_log(file: Path) -> Location:
+    """The log of a dashboard that was given a file in place of a folder."""
+    log = recognise(file)
+    if not (log and log.importer):
+        raise RecordingError(f"{file} is neither a folder nor a log that can be read.")
+    if log.importer.FORMAT in _READ_AROUND_A_FILE:
+        raise RecordingError(f"{file} is only a part of a log. Name the folder that holds it all.")
+    return log
 
 
 def _read_by(location: Location) -> list[Path]:

@@ -13,8 +13,7 @@ from torchrl_obs.importers.registry import importers
 from torchrl_obs.run.listing import describe_status
 from torchrl_obs.run.location import Location, run_names
 from torchrl_obs.run.run import Run
-from torchrl_obs.web.catalog.checkup import describe_failure
-from torchrl_obs.web.catalog.digest import Digest, worst_of
+from torchrl_obs.web.catalog.digest import Digest, describe_failure, worst_of
 from torchrl_obs.web.catalog.fence import check_inside
 from torchrl_obs.web.catalog.open_run import OpenRun
 from torchrl_obs.web.catalog.progress import recent_pace

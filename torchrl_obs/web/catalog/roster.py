@@ -112,12 +112,15 @@ class Roster:
         elif importer and digest:
             summary = digest.summary or describe_unreadable(digest.error or "")
         reward = summary["reward"]
+        # That is as of the last heartbeat, and a run that was killed went on after it.
+        if digest and digest.reward is not None and (reward is None or summary["status"] == "lost"):
+            reward = digest.reward
         return Row(
             name,
             progress_of(summary, digest.pace if digest else None),
             summary["algorithm"],
             importer.FORMAT if importer else None,
-            digest.reward if digest and reward is None else reward,
+            reward,
             summary["updated"] or entry.summary["updated"],
             summary["error"],
             digest,

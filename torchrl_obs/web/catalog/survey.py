@@ -18,10 +18,10 @@ from torchrl_obs.run.listing import (
     describe_unreadable,
     readable_attempts,
 )
-from torchrl_obs.run.location import Location, recognise
+from torchrl_obs.run.location import Location
 from torchrl_obs.text import printable
-from torchrl_obs.web.catalog.checkup import describe_failure
-from torchrl_obs.web.catalog.fence import OutsideError, check_inside
+from torchrl_obs.web.catalog.digest import describe_failure
+from torchrl_obs.web.catalog.fence import OutsideError, check_inside, lone_log
 from torchrl_obs.web.catalog.stamps import outward_stamp
 
 _PATIENCE_S = 1.0
@@ -97,8 +97,8 @@ class Survey:
 
     def _found(self) -> dict[str, Entry]:
         links_out: list[Path] = []
-        if os.path.isfile(self._root) and (log := recognise(self._root)):
-            locations = [log]
+        if os.path.isfile(self._root):
+            locations = [lone_log(self._root)]
         else:
             os.scandir(self._root).close()  # Only folders further down may be unreadable.
             locations = [Location(*found) for found in search(self._root, links_out)]
@@ -110,7 +110,7 @@ class Survey:
                 entries[name] = self._entry(location, self.entries.get(name))
             except (OSError, RecordingError) as error:
                 if isinstance(error, OutsideError) or not _has_vanished(location):
-                    entries[name] = Entry(location, describe_unreadable(str(error)))
+                    entries[name] = Entry(location, describe_unreadable(describe_failure(error)))
         return entries
 
     def _entry(self, location: Location, known: Entry | None) -> Entry:
