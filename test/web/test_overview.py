@@ -201,3 +201,67 @@ def test_a_phone_needs_no_sideways_scroll(runs, serve, page):
     page.goto(serve(runs).url("run?run=sick"))
     figure_slot(page, "signal:kl")
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_plots_that_were_replaced_are_freed(tmp_path, serve, page):
+    with Recorder(tmp_path / "a") as rec:
+        rec.log_step(0, reward_mean=1)
+    page.goto(serve(tmp_path).url("run?run=a"))
+    for _ in range(2):  # The very first plot stays, in what the engine has compiled.
+        figure_slot(page, "signal:reward_mean")
+        page.evaluate("window.earlier = [...Bokeh.index].map((view) => new WeakRef(view))")
+        page.keyboard.press("t")
+    figure_slot(page, "signal:reward_mean")
+    page.request_gc()
+    assert page.evaluate("earlier.map((view) => Boolean(view.deref()))") == [False, False]
+
+
+def test_extreme_and_flat_values_get_an_axis_that_fits(tmp_path, serve, page):
+    with Recorder(tmp_path / "a") as rec:
+        for step in range(3):
+            values = {"loss": 1.7e308 * (-1) ** step, "grad_norm": 123_456_700 + step}
+            rec.log_step(2**52 + step, truncation_rate=0, step_time=1e300, **values)
+    page.goto(serve(tmp_path).url("run?run=a"))
+    expect(page.locator("#progress")).to_have_text(f"Step {2**52 + 2:,}")
+    expect(page.locator("#latest dd")).to_have_text("1e+300 s")
+    assert shown(figure_slot(page, "signal:truncated_frac"))["y_range"] == [-0.07, 1.07]
+    low, high = shown(figure_slot(page, "signal:loss"))["y_range"]
+    assert 1e300 < high - low < math.inf
+    # Long numbers push the frame aside, and what lies over it must follow.
+    left = figure_slot(page, "signal:grad_norm").locator(".overlay").evaluate("o => o.offsetLeft")
+    frames = page.evaluate("[...Bokeh.index].flatMap((view) => view.frame?.bbox.left ?? [])")
+    assert 58 < left == pytest.approx(max(frames), abs=1)
+
+
+def test_a_log_axis_has_ticks_all_along_and_an_empty_zoom_says_so(tmp_path, serve, page):
+    with Recorder(tmp_path / "a") as rec:
+        for step, norm in enumerate([0.6, 30]):
+            rec.log_step(step, grad_norm=norm)
+    served = serve(tmp_path)
+    page.goto(served.url("run?run=a&log=1"))
+    expect(figure_slot(page, "signal:grad_norm")).not_to_contain_text("no values in view")
+    ticks = "[...Bokeh.index][0].axis_views.find((a) => a.dimension).tick_coords.major[1]"
+    assert page.evaluate(ticks) == [0.5, 1, 2, 5, 10, 20]
+    page.goto(served.url("run?run=a&steps=50~90"))
+    expect(figure_slot(page, "signal:grad_norm")).to_contain_text("no values in view")
+
+
+@pytest.mark.parametrize(
+    ("names", "unit"), [(["objective/kl"], "nats per sequence"), (["objective/kl", "kl"], "nats")]
+)
+def test_a_kl_that_is_summed_over_a_sequence_says_so(tmp_path, serve, names, unit):
+    with Recorder(tmp_path / "a") as rec:
+        rec.log_step(0, **dict.fromkeys(names, 7.0))
+    served = serve(tmp_path)
+    assert served.get("figures?run=a&chart=signal:kl").json()[0]["unit"] == unit
+    assert f">{unit}</span>" in served.get("run?run=a").text
+    assert f"</b> {unit}<" in served.get("step?run=a").text
+
+
+def test_the_spread_comes_from_the_rollouts_where_it_was_not_logged(tmp_path, serve, page):
+    with Recorder(tmp_path / "a") as rec:
+        rec.log_step(0, reward_mean=1)
+        rec.log_samples(0, [{"reward_total": reward} for reward in (-1, 1, 3)])
+    page.goto(serve(tmp_path).url("run?run=a"))
+    (curve,) = shown(figure_slot(page, "signal:reward_mean"))["curves"]
+    assert (curve["low"], curve["high"]) == ([-1], [3])

@@ -191,3 +191,14 @@ def test_new_rollouts_wait_behind_a_link(tmp_path, serve, page):
         expect(page.locator("article").first).to_contain_text("Answer 2.0.0")
         page.wait_for_url("**until=2*")
         page.goto("about:blank")
+
+
+def test_emptying_the_steps_lifts_a_zoom_that_came_along(tmp_path, serve, page):
+    with Recorder(tmp_path / "a") as rec:
+        for step in range(9):
+            rec.log_samples(step, [{"reward_total": 1}])
+    page.goto(serve(tmp_path).url("rollouts?run=a&steps=2~4"))
+    expect(page.locator("#count")).to_contain_text("of 3 rollouts")
+    for end in ("from", "to"):
+        page.get_by_label(f"Steps, {end}").clear()
+    expect(page.locator("#count")).to_contain_text("of 9 rollouts")

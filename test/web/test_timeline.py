@@ -109,6 +109,13 @@ def test_the_whole_run_keeps_its_one_slow_span_and_leads_to_it(runs, serve, page
     expect(page.locator(".notice")).to_contain_text("The nearest that has is 3999")
 
 
+def test_the_lanes_show_the_steps_that_the_curves_are_zoomed_to(runs, serve, page):
+    page.goto(serve(runs).url("timeline?run=long&steps=100~200"))
+    assert shown(figure_slot(page, LANES))["range"] == [1000, 2010]
+    figure_slot(page, "phase_shares:trainer").locator(".overlay").press("+")
+    assert shown(figure_slot(page, LANES))["range"] == [1250, 1760]
+
+
 def test_a_live_run_is_followed_until_it_is_zoomed(tmp_path, serve, page):
     with Recorder(tmp_path / "live") as rec:
         log_steps(rec, range(10))

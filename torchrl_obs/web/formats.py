@@ -12,41 +12,47 @@ MISSING = "\N{EN DASH}"
 
 def number(value: float | None) -> str:
     """
-    >>> [number(value) for value in (0.123456, 12345.6, 3e-6, -0.0, float("nan"))]
-    ['0.1235', '12,346', '3e-06', '0', 'NaN']
+    >>> [number(value) for value in (0.123456, 12345.6, 3e-6, -0.0, float("nan"), 2**53)]
+    ['0.1235', '12,346', '3e-06', '0', 'NaN', '9,007,199,254,740,992']
     """
     if value is None:
         return MISSING
     if not math.isfinite(value):
         return "NaN" if math.isnan(value) else "∞" if value > 0 else "-∞"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:z.4g}"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e16 else f"{value:z.4g}"
 
 
 def percent(share: float | None) -> str:
     if share is None or not math.isfinite(share):
         return number(share)
-    return f"{share:.0%}" if share == 0 or abs(share) >= 0.095 else f"{share:.1%}"
+    if abs(share) >= 10:
+        return f"{number(100 * share)}%"
+    return f"{share:z.0%}" if share == 0 or abs(share) >= 0.095 else f"{share:z.1%}"
 
 
 def duration(seconds: float | None) -> str:
     """
     >>> [duration(seconds) for seconds in (0.00042, 0.25, 12.34, 200, 7300, 200_000)]
     ['420 µs', '250 ms', '12.3 s', '3 min 20 s', '2 h 2 min', '2 d 8 h']
+    >>> duration(-200), duration(1e300)
+    ('-3 min 20 s', '1e+300 s')
     """
     if seconds is None or not math.isfinite(seconds):
         return number(seconds)
+    if seconds < 0:
+        return f"-{duration(-seconds)}"
     for scale, unit, limit in ((1e6, "µs", 999.5), (1e3, "ms", 999.5), (1, "s", 59.95)):
-        if abs(seconds) * scale < limit:
+        if seconds * scale < limit:
             return f"{seconds * scale:.3g} {unit}" if seconds else "0 s"
     for size, small, per_large, large, limit in (
         (1, "s", 60, "min", 60),
         (60, "min", 60, "h", 24),
-        (3600, "h", 24, "d", math.inf),
+        (3600, "h", 24, "d", 10_000),
     ):
         whole, rest = divmod(round(seconds / size), per_large)
         if whole < limit:
             return f"{whole} {large}" + (f" {rest} {small}" if rest else "")
-    raise AssertionError
+    return f"{number(seconds)} s"
 
 
 def size(count: float | None) -> str:

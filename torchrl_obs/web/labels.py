@@ -1,5 +1,6 @@
 """What each signal is called on a page, and its unit."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from torchrl_obs.signals import COMPONENT_PREFIX
@@ -20,9 +21,9 @@ _LABELS = {
     "response_length": Label("Response length", "tokens"),
     "truncated_frac": Label("Truncated responses", "%"),
     "staleness": Label("Staleness", "versions"),
-    "loss": Label("Policy loss"),
+    "loss": Label("Loss"),
     "grad_norm": Label("Gradient norm"),
-    "clip_fraction": Label("Clipped tokens", "%"),
+    "clip_fraction": Label("Clip fraction", "%"),
     "step_time": Label("Step time", "s"),
     "reward_std": Label("Reward's standard deviation"),
     "reward_max": Label("Highest reward"),
@@ -52,11 +53,14 @@ _LABELS = {
 MAIN_SIGNALS = tuple(_LABELS)[: list(_LABELS).index("step_time") + 1]
 
 
-def signal_label(name: str) -> Label:
-    """
+def signal_label(name: str, sources: Mapping[str, list[str]] | None = None) -> Label:
+    """``sources`` are a run's ``signal_sources()``, which may tell of another unit.
+
     >>> signal_label("entropy"), signal_label("reward/format").title
     (Label(title='Entropy', unit='nats'), 'Reward: format')
     """
+    if name == "kl" and sources and sources.get("kl_per_sequence", ()) == sources.get("kl"):
+        return _LABELS[name]._replace(unit="nats per sequence")
     if name.startswith(COMPONENT_PREFIX):
         return Label(f"Reward: {name.removeprefix(COMPONENT_PREFIX)}")
     return _LABELS.get(name, Label(name))

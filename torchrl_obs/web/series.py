@@ -22,6 +22,10 @@ def signal_series(run: OpenRun) -> dict[str, Series]:
     return run.cached("signals", read)
 
 
+def signal_sources(run: OpenRun) -> dict[str, list[str]]:
+    return run.cached("signal sources", run.run.signal_sources)
+
+
 def metric_series(run: OpenRun, name: str) -> Series:
     def read() -> Series:
         return dict(each_column(run.run.metrics([name]))).get(name, NOTHING)

@@ -15,7 +15,7 @@ _AROUND_MATCH, _LEAST_FOLD = 150, 200
 _ENDS_IN_VIEW = {"system": (150, 0), "aside": (150, 0), "prompt": (150, 250)}
 _MATCHES_IN_VIEW, _MOST_MARKS = 3, 200
 # Of one card's folded text, this much is in the page. The rest is on the rollout's own.
-_FOLDED_CHARACTERS = 20_000
+_FOLDED_CHARACTERS, _FOLDED_PER_END = 20_000, 4000
 _KINDS = {
     **dict.fromkeys(("prompt", "user"), "prompt"),
     **dict.fromkeys(("completion", "assistant"), "reply"),
@@ -84,7 +84,7 @@ def transcript(texts: list[tuple[str, str]], sought: str, ends: int | None) -> l
     if ends and len(texts) > 2 * ends + 2:
         hits = (index for index in kept[ends:-ends] if marks_in(texts[index][1]))
         kept[ends:-ends] = itertools.islice(hits, _MATCHES_IN_VIEW)
-    room, result = _FOLDED_CHARACTERS, []
+    room, result = max(_FOLDED_CHARACTERS, _FOLDED_PER_END * (ends or 0)), []
     for before, index in itertools.pairwise([-1, *kept]):
         label, text = texts[index]
         kind, marks, stretches = _KINDS.get(label, "other"), marks_in(text), []

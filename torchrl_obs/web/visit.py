@@ -50,6 +50,15 @@ class Visit:
             raise PageError(f"{name} must be a whole number, not {self.text(name)!r}.")
         return int(number)
 
+    def page(self, name: str, count: int, size: int) -> tuple[int, int]:
+        """The page that the address names, or the nearest there is, and how many there are."""
+        pages = max(1, math.ceil(count / size))
+        return min(max(1, self.integer(name) or 1), pages), pages
+
+    def step_link(self) -> str:
+        """The ``link`` of a figure whose points lead to their steps."""
+        return url("step", run=self.run.name) + "&step={x}"
+
     def window(self, axis: str) -> Window | None:
         """The range that the figures on this axis are zoomed to."""
         if not (text := self.text(axis)):

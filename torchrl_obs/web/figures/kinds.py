@@ -29,6 +29,7 @@ class Figure(msgspec.Struct, kw_only=True, tag_field="kind"):
             page's URL holds their range as ``AXIS=LOW~HIGH``. With none, a figure does not zoom.
         extent: All that there is along x, also where the figure holds only a window of it.
         view: What is shown until the user zooms. By default the extent.
+        follows: Another axis, at whose zoom the chart is fetched again.
         link: Where a click leads, with ``{x}`` for the nearest x that has data.
         note: A line under the title.
         empty: Shown in place of the drawing, if there is nothing to draw.
@@ -40,6 +41,7 @@ class Figure(msgspec.Struct, kw_only=True, tag_field="kind"):
     axis: str | None = None
     extent: Window | None = None
     view: Window | None = None
+    follows: str | None = None
     marks: list[Mark] = []
     link: str | None = None
     note: str = ""

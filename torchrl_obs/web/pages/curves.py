@@ -4,6 +4,7 @@ import numpy as np
 
 from torchrl_obs.recording.metric_frames import Series
 from torchrl_obs.signals import COMPONENT_PREFIX
+from torchrl_obs.text import shorten
 from torchrl_obs.web.figures import Curve, Lines
 from torchrl_obs.web.figures.thinning import BUCKETS, curve
 from torchrl_obs.web.labels import Label, metric_unit, signal_label
@@ -14,26 +15,29 @@ from torchrl_obs.web.series import (
     metric_series,
     rollout_series,
     signal_series,
+    signal_sources,
     step_extent,
 )
-from torchrl_obs.web.visit import Visit, url
+from torchrl_obs.web.visit import Visit
 
 MOST_BUCKETS = 2000
 MOST_COMPONENTS = 10
+_LONGEST_NAME, _LONGEST_NOTE = 200, 500
 
 
 @chart("signal")
 def signal_chart(visit: Visit, name: str) -> Lines:
-    signals, label = signal_series(visit.run), signal_label(name)
-    series = signals.get(name, NOTHING)
+    signals, sources = signal_series(visit.run), signal_sources(visit.run)
+    series, label = signals.get(name, NOTHING), signal_label(name, sources)
     spread = None
-    if name == "reward_mean" and "reward_std" in signals:
-        spread = _at(series.steps, signals["reward_std"])
-    sources = visit.run.cached("signal sources", visit.run.run.signal_sources)
+    if name == "reward_mean":
+        known = signals if "reward_std" in signals else rollout_series(visit.run)
+        spread = _at(series.steps, known["reward_std"]) if "reward_std" in known else None
+    drawn = _curve(visit, label.title, series, spread)
     note = ", ".join(sources.get(name, ["from the rollouts"]))
-    if spread is not None:
-        note += ", with one standard deviation"
-    return _lines(visit, name, label, [_curve(visit, label.title, series, spread)], note)
+    if drawn.band_x is not None:
+        note += " ± " + ", ".join(sources.get("reward_std", ["the rollouts' standard deviation"]))
+    return _lines(visit, name, label, [drawn], note)
 
 
 @chart("derived")
@@ -41,7 +45,7 @@ def derived_chart(visit: Visit, name: str) -> Lines:
     """A signal that the run did not log, from its rollouts."""
     label, series = signal_label(name), rollout_series(visit.run).get(name, NOTHING)
     figure = _lines(visit, name, label, [_curve(visit, label.title, series)], "from the rollouts")
-    figure.empty = "The run logs no such metric, and its rollouts do not tell."
+    figure.empty = "The run logs no such metric, and no two rewarded rollouts share a group_id."
     return figure
 
 
@@ -70,20 +74,20 @@ def _curve(
 ) -> Curve:
     """A report asks for more buckets, since it cannot fetch detail."""
     buckets = min(MOST_BUCKETS, max(BUCKETS, (visit.integer("buckets") or 0) // share))
-    return curve(name, *series, visit.window("steps"), spread, buckets)
+    return curve(shorten(name, _LONGEST_NAME), *series, visit.window("steps"), spread, buckets)
 
 
 def _lines(visit: Visit, name: str, label: Label, curves: list[Curve], note: str = "") -> Lines:
     return Lines(
         title=label.title,
         unit=label.unit,
-        note=note,
+        note=shorten(note, _LONGEST_NOTE),
         curves=curves,
         axis="steps",
         x_label="step",
         extent=step_extent(visit.run),
         marks=onset_marks(visit.run, name),
-        link=url("step", run=visit.run.name) + "&step={x}",
+        link=visit.step_link(),
         empty="It has no values in view.",
     )
 

@@ -13,7 +13,7 @@ from torchrl_obs.web.errors import PageError
 from torchrl_obs.web.figures import Bars, Figure, Heatmap, Histogram, Mark
 from torchrl_obs.web.marks import onset_marks
 from torchrl_obs.web.registry import chart
-from torchrl_obs.web.visit import Visit, url
+from torchrl_obs.web.visit import Visit
 
 COLUMNS = {"reward": "reward_total", "advantage": "advantage", "length": "completion_len"}
 
@@ -57,10 +57,12 @@ def over_time(visit: Visit, name: str) -> Figure:
         axis="steps",
         extent=(steps[0] - 0.5, steps[-1] + 0.5),
         marks=marks,
-        link=url("step", run=visit.run.name) + "&step={x}",
+        link=visit.step_link(),
         note=_note(
-            found, f"Share of the rollouts of {'each step' if width == 1 else f'{width:,} steps'}."
+            found,
+            f"Share of the rollouts, {'by step' if width == 1 else f'every {width:,} steps'}.",
         ),
+        empty=f"No rollout in view has a finite {name}.",
         values=shares,
         x_span=(start, start + width * shares.shape[1]),
     )

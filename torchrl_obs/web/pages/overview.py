@@ -16,8 +16,9 @@ from torchrl_obs.web.catalog import OpenRun
 from torchrl_obs.web.errors import PageError
 from torchrl_obs.web.labels import MAIN_SIGNALS, signal_label
 from torchrl_obs.web.pages.distributions import has_values, rollout_count
+from torchrl_obs.web.pages.evidence import whole_rollouts
 from torchrl_obs.web.registry import Page, page
-from torchrl_obs.web.series import signal_series
+from torchrl_obs.web.series import signal_series, signal_sources
 from torchrl_obs.web.visit import Visit
 
 Chart = tuple[str, str]
@@ -33,8 +34,7 @@ _HEADLINE = ("reward_mean", "eval_reward", "entropy", "kl", "response_length", "
 @page("run")
 def overview(visit: Visit) -> Page:
     names = matching_metrics(visit.run, visit.text("metric"))
-    pages = max(1, -(-len(names) // METRICS_A_PAGE))
-    number = min(pages, max(1, visit.integer("page") or 1))
+    number, pages = visit.page("page", len(names), METRICS_A_PAGE)
     shown = names[(number - 1) * METRICS_A_PAGE :][:METRICS_A_PAGE]
     metrics = {"shown": shown, "matched": len(names), "page": number, "pages": pages}
     run, name = visit.run.run, visit.run.name
@@ -58,11 +58,13 @@ def overview_values(visit: Visit) -> dict[str, Any]:
     """What the page and the report both show."""
     run = visit.run
     signals = signal_series(run)
-    attempts = run.run.attempts()
+    attempts, report = run.run.attempts(), run.report()
+    firsts = [failure[0] for failure in report.failures()] if report else []
     return {
-        "report": run.report(),
+        "report": report,
+        "evidence": {found.signature: whole_rollouts(run, found.rollouts) for found in firsts},
         "headline": [
-            (signal_label(name), float(signals[name].values[-1]))
+            (signal_label(name, signal_sources(run)), float(signals[name].values[-1]))
             for name in _HEADLINE
             if name in signals
         ],
@@ -78,7 +80,7 @@ def matching_metrics(run: OpenRun, search: str) -> list[str]:
     names = sorted(run.cached("metric names", run.run.metric_names))
     if words := search.lower().split():
         return [name for name in names if all(word in name.lower() for word in words)]
-    sources = run.cached("signal sources", run.run.signal_sources)
+    sources = signal_sources(run)
     charted = {metric for _, name in _main_charts(run) for metric in sources.get(name, ())}
     return [name for name in names if name not in charted]
 
@@ -104,7 +106,7 @@ def _events(run: OpenRun) -> dict[str, dict[str, Any]]:
         name: {
             "count": len(table),
             "rows": [
-                row | {"message": shorten(row["message"], _LONGEST_MESSAGE)}
+                row | {key: shorten(row[key], _LONGEST_MESSAGE) for key in ("kind", "message")}
                 for row in table[-LATEST_EVENTS:].to_pylist()[::-1]
             ],
         }

@@ -42,7 +42,7 @@ def rollouts(visit: Visit) -> Page:
     query = dataclasses.replace(asked, steps=asked.steps.within(-math.inf, until))
 
     size = GROUP_PAGE_SIZE if query.group else PAGE_SIZE
-    number, pages = chosen_page(visit, "page", index.matches(query), size)
+    number, pages = visit.page("page", index.matches(query), size)
     rows, counts = index.find(query, size, (number - 1) * size)
     values: dict[str, Any] = {
         "tab": "rollouts",
@@ -78,12 +78,6 @@ def whole_rollout(visit: Visit) -> Page:
     return Page("whole_rollout.html", values)
 
 
-def chosen_page(visit: Visit, name: str, count: int, size: int) -> tuple[int, int]:
-    """The page that the address names, or the nearest there is, and how many there are."""
-    pages = max(1, math.ceil(count / size))
-    return min(max(1, visit.integer(name) or 1), pages), pages
-
-
 def _sorts(index: RolloutIndex) -> dict[str, str]:
     """The column behind each name that ``sort`` may have."""
     names = {column: name for name, column in COLUMNS.items()}
@@ -115,7 +109,7 @@ def _steps(visit: Visit) -> StepRange:
     if (step := visit.integer("step")) is not None:
         return StepRange(step, step)
     first, last = visit.integer("first"), visit.integer("last")
-    if first is not None or last is not None:
+    if first is not None or last is not None or visit.text("typed"):  # Both may be emptied.
         return StepRange(-math.inf if first is None else first, math.inf if last is None else last)
     if window := visit.window("steps"):
         low, high = np.clip(window, -1, 2**53).tolist()

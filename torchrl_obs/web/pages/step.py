@@ -20,9 +20,8 @@ from torchrl_obs.text import shorten
 from torchrl_obs.web.catalog import OpenRun
 from torchrl_obs.web.labels import MAIN_SIGNALS, Label, metric_unit, signal_label
 from torchrl_obs.web.pages.distributions import at_step, rollout_index
-from torchrl_obs.web.pages.rollouts import chosen_page
 from torchrl_obs.web.registry import Page, page
-from torchrl_obs.web.series import signal_series
+from torchrl_obs.web.series import signal_series, signal_sources
 from torchrl_obs.web.visit import Visit
 
 GROUPS_PER_PAGE = 64
@@ -93,7 +92,7 @@ def _signals(run: OpenRun, step: int) -> list[tuple[Label, float, float | None]]
         steps, values = series[name]
         if (at := int(np.searchsorted(steps, step))) < len(steps) and steps[at] == step:
             before = values[at - 1].item() if at else None
-            found.append((signal_label(name), values[at].item(), before))
+            found.append((signal_label(name, signal_sources(run)), values[at].item(), before))
     return found
 
 
@@ -116,7 +115,7 @@ def _groups(visit: Visit, index: RolloutIndex, step: int) -> dict[str, Any]:
     if all(group.size == 1 for group in groups):
         groups = []
     groups.sort(key=lambda group: -math.inf if math.isnan(group.mean) else -group.mean)
-    number, pages = chosen_page(visit, "groups", len(groups), GROUPS_PER_PAGE)
+    number, pages = visit.page("groups", len(groups), GROUPS_PER_PAGE)
     shown = groups[(number - 1) * GROUPS_PER_PAGE :][:GROUPS_PER_PAGE]
     prompts = {
         row["number"]: (row["prompt_text"] or "")[:_PROMPT_CHARACTERS]

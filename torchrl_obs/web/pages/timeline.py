@@ -11,12 +11,12 @@ from torchrl_obs.recording.layout import RecordingError
 from torchrl_obs.recording.profiles import captured_steps, traces
 from torchrl_obs.run.timeline import Stretch, Timeline
 from torchrl_obs.web.catalog import OpenRun
-from torchrl_obs.web.figures import Figure, Mark
+from torchrl_obs.web.figures import Figure, Mark, Window
 from torchrl_obs.web.figures.phases import add_step_lane, lanes_figure, shares_figure
 from torchrl_obs.web.marks import onset_marks
 from torchrl_obs.web.registry import Page, chart, page
 from torchrl_obs.web.render import template_function
-from torchrl_obs.web.visit import Visit, url
+from torchrl_obs.web.visit import Visit
 
 MOST_SPANS = 8000
 PATIENCE_S = 2.0
@@ -77,8 +77,8 @@ def step_phases(visit: Visit, step: int) -> dict[str, Any]:
 
 @chart("timeline")
 def run_lanes(visit: Visit, name: str) -> Figure:
-    timeline, step = timeline_of(visit.run), visit.integer("at")
-    view = _first_view(timeline, step)
+    timeline = timeline_of(visit.run)
+    view = _first_view(timeline, visit.integer("at"), visit.window("steps"))
     low, high = visit.window("time") or view
     margin = (high - low) / 4  # So that a drag has something to show at once.
     stretch = low - margin, high + margin
@@ -89,7 +89,7 @@ def run_lanes(visit: Visit, name: str) -> Figure:
     shown = (0.0, timeline.length) if is_all_there else stretch
     add_step_lane(figure, timeline.step_spans(shown, _MOST_STEPS))
     figure.axis, figure.extent, figure.view = "time", (0.0, timeline.length), view
-    figure.link = _step_link(visit)
+    figure.link, figure.follows = visit.step_link(), "steps"
     later = list(timeline.attempt_starts.items())[1:]
     figure.marks = [Mark(start, f"attempt {number}") for number, start in later]
     notes = [_LAID_OUT if timeline.laid_out else "Time since the first phase."]
@@ -121,30 +121,28 @@ def phase_shares(visit: Visit, group: str) -> Figure:
     timeline = timeline_of(visit.run)
     title = "Share of the step" + (f": {group}" if len(timeline.groups) > 1 else "")
     figure = shares_figure(title, timeline.shares(group), visit.window("steps"))
-    figure.link, figure.marks = _step_link(visit), onset_marks(visit.run)
+    figure.link, figure.marks = visit.step_link(), onset_marks(visit.run)
     figure.empty = "These phases belong to no step."
     return figure
 
 
-def _first_view(timeline: Timeline, step: int | None) -> Stretch:
-    """The latest few steps, or those around ``step``."""
+def _first_view(timeline: Timeline, step: int | None, zoom: Window | None) -> Stretch:
+    """The steps around ``step``, or else those that the curves are zoomed to, or the latest."""
     steps = timeline.steps()
     if not len(steps):
         return 0.0, timeline.length
-    if step is None:
-        few = steps[-_STEPS_IN_VIEW:]
-    else:
+    if step is not None:
         place = _nearest(steps, step)
         few = steps[max(0, place - 1) : place + 2]
+    elif zoom:
+        few = steps[[_nearest(steps, end) for end in zoom]]
+    else:
+        few = steps[-_STEPS_IN_VIEW:]
     # A step that a resume logs again, or one that comes late, may end after its successors.
     edges = [edge for one in few.tolist() for edge in timeline.stretch_of(one) or ()]
     low, high = min(edges, default=0.0), max(edges, default=timeline.length)
     return low, max(high, low + 1e-6)
 
 
-def _nearest(steps: np.ndarray, step: int) -> int:
+def _nearest(steps: np.ndarray, step: float) -> int:
     return int(np.abs(steps - step).argmin())
-
-
-def _step_link(visit: Visit) -> str:
-    return url("step", run=visit.run.name) + "&step={x}"

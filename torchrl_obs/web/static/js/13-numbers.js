@@ -30,7 +30,7 @@ const scaleFor = (size, scales) => scales.findLast(([factor]) => size >= factor)
 function digitsText(value, digits) {
   const size = Math.abs(value);
   if (!Number.isFinite(value)) return String(value).replace("Infinity", "∞");
-  if (size >= 1e15 || (size && size < 1e-4))
+  if (size >= 1e16 || (size && size < 1e-4))
     return Number(value.toPrecision(digits)).toExponential();
   const whole = size < 1 ? 0 : Math.floor(Math.log10(size)) + 1;
   const kept = Math.max(digits, whole);
@@ -52,6 +52,18 @@ function tickTexts(ticks, unit, isLog) {
     const isZero = !isLog && Math.abs(tick) <= largest * 1e-12;
     return isZero ? "0" : digitsText(tick / factor, 10) + suffix;
   });
+}
+
+/** About `count` round values. Bokeh's own leave most of a range of a few decades bare. */
+function logTicks(low, high, count) {
+  const decades = Math.log10(high) - Math.log10(low);
+  const stride = Math.ceil(decades / (count + 1));
+  const leading = decades < count / 2 ? [1, 2, 5] : decades < count * 0.8 ? [1, 3] : [1];
+  const ticks = [];
+  for (let power = Math.floor(Math.log10(low)); power <= Math.log10(high); power++) {
+    if (power % stride === 0) ticks.push(...leading.map((digit) => Number(`${digit}e${power}`)));
+  }
+  return ticks.filter((tick) => tick >= low && tick <= high);
 }
 
 /** Seconds as h:mm:ss, with the decimals that tell times `precision` apart. */

@@ -2,6 +2,9 @@
 
 let bokehLoading;
 
+// Each plot listens there for good, and so would never be freed. A new width makes a new plot.
+visualViewport.addEventListener = () => {};
+
 function loadBokeh() {
   bokehLoading ??= window.Bokeh
     ? Promise.resolve()
@@ -28,7 +31,10 @@ class Canvas {
     this.host = host;
   }
 
-  /** Builds a plot where its make-up has changed, and otherwise only swaps its data. */
+  /**
+   * Builds a plot where its make-up has changed, and otherwise only swaps its data.
+   * Gives the width that the y axis took, which for long numbers is more than the scene's `left`.
+   */
   async show(scene) {
     const layers = scene.layers.filter(({ columns }) => Object.values(columns)[0].length);
     const { width, height, left, xAxis, yAxis } = scene;
@@ -46,19 +52,23 @@ class Canvas {
       this.plot.y_range.setv({ start: scene.y[0], end: scene.y[1] });
       this.plot.renderers.forEach((each, place) => (each.data_source.data = layers[place].columns));
     } else {
-      const [old, page] = [this.view, new (Bokeh.require("document").Document)()];
+      const { Document, documents } = Bokeh.require("document");
+      const [old, page] = [this.views, new Document({ recompute_timeout: Infinity })];
+      documents.pop(); // That list would keep each plot for as long as the page is open.
       this.plot = buildPlot(scene, layers);
       this.makeUp = makeUp;
       page.add_root(this.plot);
-      [this.view] = (await Bokeh.embed.add_document_standalone(page, this.host)).roots;
-      old?.remove();
+      this.views = await Bokeh.embed.add_document_standalone(page, this.host);
+      old?.clear();
     }
-    await this.view.ready;
+    const view = this.views.get(this.plot);
+    await view.ready;
+    return view.frame.bbox.left;
   }
 
   clear() {
-    this.view?.remove();
-    this.view = this.makeUp = undefined;
+    this.views?.clear();
+    this.views = this.makeUp = undefined;
   }
 }
 
@@ -131,7 +141,14 @@ function addAxis(plot, { unit, isLog, isWhole, isClock, hasGrid }, side, count) 
 function buildTicker({ unit, isLog, isWhole, isClock }, count) {
   const density = { desired_num_ticks: count, num_minor_ticks: 0 };
   const adaptive = (values) => model("AdaptiveTicker", { ...density, ...values });
-  if (isLog) return model("LogTicker", density);
+  if (isLog) {
+    const [ticker, linear] = [adaptive(), adaptive()];
+    ticker.get_ticks = (low, high, ...rest) =>
+      high < 8 * low
+        ? linear.get_ticks(low, high, ...rest)
+        : { major: logTicks(low, high, count), minor: [] };
+    return ticker;
+  }
   if (unit === "B") return adaptive({ base: 2, mantissas: [1], min_interval: 1 });
   if (!isClock) return adaptive({ min_interval: isWhole ? 1 : 0 });
   const tickers = [

@@ -12,10 +12,18 @@ const curveColor = (curve, place) => paletteColor(curve.color ?? place);
 const xText = (figure, x) => `${figure.x_label || "x"} ${digitsText(x, 7)}`;
 const plainXAxis = (figure) => ({ isWhole: figure.axis === "steps" });
 
-function padded([low, high], isLog) {
-  if (isLog) return padded([Math.log10(low), Math.log10(high)]).map((power) => 10 ** power);
+// Beyond it and its inverse, the arithmetic of an axis overflows.
+const LARGEST = 1e305;
+
+function padded(range, isLog) {
+  const [low, high] = range.map((end) => clamp(end, isLog ? 1 / LARGEST : -LARGEST, LARGEST));
+  if (isLog) {
+    const powers = padded([Math.log10(low), Math.log10(high)]);
+    return powers.map((power) => 10 ** clamp(power, -307, 307));
+  }
+  if (Math.max(-low, high) < 1 / LARGEST) return padded([0, 1]);
   const isFlat = high - low <= Math.abs(high) * 1e-9;
-  const margin = isFlat ? Math.abs(high) * 0.1 || 1 : (high - low) * 0.07;
+  const margin = isFlat ? Math.abs(high) * 0.1 : (high - low) * 0.07;
   return [low - margin, high + margin];
 }
 
@@ -54,16 +62,13 @@ KINDS.lines = {
   scene(figure, frame) {
     const all = figure.curves.map((curve) => tracesOf(figure, curve, frame.x));
     const values = all.flatMap(({ y, band }) => [y, ...(band ? band.slice(1) : [])]);
-    const positive =
-      isLogScale() &&
-      limits(
-        all.map(({ y }) => y),
-        (value) => value > 0,
-      );
+    const drawn = all.flatMap(({ y, smooth }) => [y, smooth?.[1] ?? []]);
+    const positive = isLogScale() && limits(drawn, (value) => value > 0);
     const isLog = Boolean(positive);
-    const range = positive || (limits(values) ?? [0, 1]);
+    const finite = positive || limits(values);
+    const range = finite ?? [0, 1];
     const y = padded(figure.stepped && !isLog ? [Math.min(0, range[0]), range[1]] : range, isLog);
-    const shown = (ys) => (isLog ? ys.map((value) => Math.max(value, y[0])) : ys);
+    const shown = (ys) => ys.map((value) => clamp(value, ...y));
     const bands = { xs: [], ys: [], fill_color: [] };
     const lines = { xs: [], ys: [], line_color: [], line_alpha: [], line_width: [] };
     const dots = { x: [], y: [], marker: [], size: [], fill_color: [], line_color: [] };
@@ -83,12 +88,12 @@ KINDS.lines = {
         append(dots, at, top, "x", 9, color, all.length > 1 ? color : theme().critical);
       }
     });
-    const isCut = isLogScale() && limits(all.map((traces) => traces.y))?.[0] <= 0;
+    const isCut = isLogScale() && limits(drawn)?.[0] <= 0;
     return {
       y,
       xAxis: plainXAxis(figure),
-      yAxis: { unit: figure.unit, isLog, hasGrid: true },
-      remark: !isCut ? "" : isLog ? "values ≤ 0 lie on the axis" : "linear: no value is above 0",
+      yAxis: finite && { unit: figure.unit, isLog, hasGrid: true },
+      remark: !isCut ? "" : isLog ? "values ≤ 0 lie on the axis" : "linear, as all are ≤ 0",
       layers: [
         layer("Patches", bands, { fill_alpha: 0.14, line_color: null }),
         layer("MultiLine", lines, { line_join: "bevel" }),

@@ -24,6 +24,7 @@ function parseFigures(text) {
 class FigureView {
   constructor(slot) {
     this.slot = slot;
+    this.axisWidth = Y_AXIS_WIDTH;
     this.caption = element("figcaption");
     this.labels = element("div", "row-labels");
     this.overlay = element(
@@ -70,15 +71,16 @@ class FigureView {
     return (axis && zoomOf(axis)) || view || this.wholeRange();
   }
 
+  /** The figures on its axis, with itself. */
+  sharing() {
+    return this.figure.axis ? viewsOn(this.figure.axis) : [this];
+  }
+
   wholeRange() {
-    const sharing = this.figure.axis ? viewsOn(this.figure.axis) : [this];
+    const sharing = this.sharing();
     const [low, high] = limits(sharing.map((view) => view.extent ?? [])) ?? [0, 1];
-    const margin =
-      low === high
-        ? 1
-        : this.figure.kind === "lines" || sharing.length > 1
-          ? (high - low) * 0.01
-          : 0;
+    const share = this.figure.kind === "lines" || sharing.length > 1 ? 0.01 : 0;
+    const margin = low === high ? 1 : (high - low) * share;
     return [low - margin, high + margin];
   }
 
@@ -106,17 +108,26 @@ class FigureView {
       });
       this.body.style.height = `${scene.height + TOP_MARGIN + AXIS_HEIGHT}px`;
       if (rows) this.labels.style.height = `${scene.height}px`;
-      this.#writeCaption(scene.remark);
+      this.body.style.setProperty("--drawn", `${this.body.clientWidth}px`);
+      this.slot.style.colorScheme = theme().name; // Paper is light, whatever the canvas is.
+      const [first, last] = this.dataExtent ?? [Infinity];
+      const isBeyond = !this.isStale && (first > scene.x[1] || last < scene.x[0]);
+      this.#writeCaption(isBeyond ? "no values in view" : scene.remark);
       this.#writeLegend();
       this.overlay.firstChild.replaceChildren(...markLines(figure.marks, scene));
-      await this.canvas.show(scene);
+      const taken = await this.canvas.show(scene);
+      // Or the marks and the pointer would be off by as much as the frame has moved.
+      if (scene.yAxis && taken > scene.left) {
+        this.axisWidth = Math.ceil(taken);
+        return void this.draw();
+      }
     }
     if (figure === this.figure && !this.isStale) this.slot.dataset.drawn = "";
   }
 
   #frame() {
     const { rows, labels } = this;
-    const left = rows ? 12 : Y_AXIS_WIDTH;
+    const left = rows ? 12 : this.axisWidth;
     const width = Math.max(50, this.body.clientWidth - (rows ? labels.offsetWidth : 0) - left - 14);
     if (!rows)
       return { x: this.range(), left, width, height: CURVE_HEIGHT + (width > 560 ? 40 : 0) };

@@ -131,13 +131,9 @@ function hover(view, point, { clientX, clientY }) {
   const found = pickAt(view, point);
   view.overlay.classList.toggle("leads", Boolean(linkOf(view, found)));
   if (!found) return;
-  for (const other of found.x === undefined
-    ? []
-    : view.figure.axis
-      ? viewsOn(view.figure.axis)
-      : [view]) {
-    const share =
-      other.scene && (found.x - other.scene.x[0]) / (other.scene.x[1] - other.scene.x[0]);
+  for (const other of view.sharing()) {
+    const [low, high] = other.scene?.x ?? [];
+    const share = (found.x - low) / (high - low);
     if (share >= 0 && share <= 1)
       other.overlay.querySelector(".cursor").style.cssText =
         `display: block; left: ${100 * share}%`;

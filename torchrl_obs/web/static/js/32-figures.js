@@ -55,7 +55,7 @@ function receive(view, figure) {
   view.set(figure);
   view.isDrawn = false;
   delete view.slot.dataset.drawn;
-  for (const other of figure.axis ? viewsOn(figure.axis) : []) {
+  for (const other of view.sharing()) {
     if (other.scene && String(other.scene.x) !== String(other.range())) other.isDrawn = false;
   }
 }
@@ -114,7 +114,8 @@ const zoomedAxes = () =>
   );
 
 document.addEventListener("zoom", ({ detail: axis }) => {
-  const zoomed = viewsOn(axis);
+  const following = [...views.values()].filter((view) => view.figure?.follows === axis);
+  const zoomed = [...viewsOn(axis), ...following];
   zoomed.filter((view) => !view.embedded).forEach(markStale);
   redraw(zoomed);
 });

@@ -96,7 +96,7 @@ function submitInPlace(form, { submitter, isTyping = false } = {}) {
   clearTimeout(typingTimer);
   if (!form.checkValidity()) return;
   const filled = [...new FormData(form, submitter)].filter(([, value]) => value !== "");
-  if (!form.elements.steps && rendered.has("steps")) filled.push(["steps", rendered.get("steps")]);
+  if (rendered.has("steps")) filled.push(["steps", rendered.get("steps")]);
   goInPlace(new URLSearchParams(filled), { replaces: isTyping });
 }
 
