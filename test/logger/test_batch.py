@@ -47,7 +47,7 @@ def test_without_a_done_key_each_row_is_a_rollout():
     assert batch_metrics(batch)["batch/num_rollouts"] == 8
 
 
-def test_a_flat_batch_ignores_done():
+def test_a_flat_training_batch_ignores_done():
     assert batch_metrics(ragged([Turn(0.0, done=False), Turn(1.0)]))["batch/reward_mean"] == 0.5
 
 
@@ -245,16 +245,6 @@ def test_rows_of_mixed_types():
 def test_a_tensordict_of_columns_needs_no_batch_size():
     batch = TensorDict({("next", "reward"): torch.tensor([0.0, 0, 0, 1])})
     assert batch_metrics(batch)["batch/reward_mean"] == 0.25
-
-
-def test_fresh_turns_in_a_flat_batch_are_pointed_out(warned):
-    turns = ragged([Turn(1.0, done=False), Turn(1.0)])
-    obs = PostTrainingLogger(strict=True)
-    assert obs.log_rollouts([turns])["rollout/reward_mean"] == 2
-    assert warned() == []
-    assert obs.log_rollouts(turns)["rollout/reward_mean"] == 1
-    [warning] = warned()
-    assert "[batch]" in warning
 
 
 @pytest.mark.parametrize("column", [[None, 0.5], np.float32([0.25, 0.75])])

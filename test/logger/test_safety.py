@@ -184,3 +184,11 @@ def test_no_random_numbers_are_drawn(tmp_path):
     assert str(random_states()) == before
     for backend in backends:
         backend.close()
+
+
+def test_no_backend_gets_a_secret_in_an_event():
+    spy = Spy()
+    PostTrainingLogger(spy).log_event("checkpoint", 5, "https://example.com/ckpt?sv=1&sig=hunter2")
+    [(_, text, _)] = spy.texts
+    assert "hunter2" not in text
+    assert "example.com/ckpt?sv=1" in text

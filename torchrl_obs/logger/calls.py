@@ -11,6 +11,7 @@ import torch
 from torchrl_obs.arguments import optional, real_number, step_or_latest, whole_number
 from torchrl_obs.guard import Guard, MetricError
 from torchrl_obs.logger.actor_reads import ActorReads
+from torchrl_obs.logger.batch.episodes import Episodes
 from torchrl_obs.logger.batch.keys import NestedKey
 from torchrl_obs.logger.batch.tabulate import Tabulation
 from torchrl_obs.logger.batch.turns import UUID_VERSIONS, VERSION_SITE
@@ -34,6 +35,7 @@ from torchrl_obs.logger.steps import Steps
 from torchrl_obs.logger.summary import GRAD_NORM
 from torchrl_obs.logger.tensors import Metrics
 from torchrl_obs.logger.training import GradNormSchedule, Stopwatch
+from torchrl_obs.recording.recorder import event_message
 from torchrl_obs.recording.spans import span
 from torchrl_obs.text import printable
 
@@ -55,6 +57,7 @@ class LoggingCalls(ABC):
         self._grad_norms = GradNormSchedule()
         self._stopwatch = Stopwatch(start_time, steps.latest)
         self._reads = ActorReads()
+        self._fresh_episodes, self._sampled_episodes = Episodes(fresh=True), Episodes()
 
     @abstractmethod
     def _submit(self, report: Report, step: int | None, when: float | None = None) -> Metrics:
@@ -313,9 +316,10 @@ class LoggingCalls(ABC):
             self._submit(TextReport(name=printable(name), text=printable(str(text))), step)
 
     def log_event(self, kind: str, step: int | None = None, message: str = "") -> None:
-        """Mark a moment, such as a checkpoint, as text under ``events/<kind>``."""
-        text = "" if message is None else str(message)
-        self._submit(EventReport(kind=str(kind), message=text), self._resolve(step))
+        """Mark a moment, such as a checkpoint, as text under ``events/<kind>``, less secrets."""
+        step = self._resolve(step)
+        with self._guard("an event", "Pass strings."):
+            self._submit(EventReport(kind=str(kind), message=event_message(message)), step)
 
     @contextmanager
     def phase(self, name: str, step: int | None = None) -> Iterator[None]:
@@ -346,7 +350,8 @@ class LoggingCalls(ABC):
         if data is None:
             return None
         grouped = fresh or self._settings.group_size is not None
-        return Tabulation(data, self._settings.reading, self._guard, fresh=fresh, grouped=grouped)
+        episodes = self._fresh_episodes if fresh else self._sampled_episodes
+        return Tabulation(data, self._settings.reading, self._guard, episodes, grouped=grouped)
 
     def _counters(self, collector: Any, version: Any, data_read_count: Any = None) -> Fields:
         counters = Fields(self._guard)

@@ -146,9 +146,9 @@ class Recorder:
                 self._append("samples", step, b"".join(frames))
 
     def log_event(self, kind: str, step: int | None = None, message: str = "") -> None:
-        """Record a moment, such as a checkpoint."""
+        """Record a moment, such as a checkpoint. Secrets are removed from the message."""
         with self._guard("an event", "Pass strings."):
-            text = shorten("" if message is None else str(message), MAX_MESSAGE_CHARACTERS)
+            text = event_message(message)
             event = records.Event(_plain(self._resolve(step)), time.time(), self._name(kind), text)
             self._append("events", None, frame(records.encode(event)))
 
@@ -255,6 +255,10 @@ class Recorder:
         with self._guard("the name of an event or phase", "Pass a string."):
             return str(name)
         return type(name).__name__
+
+
+def event_message(message: object) -> str:
+    return without_secrets(shorten("" if message is None else str(message), MAX_MESSAGE_CHARACTERS))
 
 
 def launcher_rank() -> int:

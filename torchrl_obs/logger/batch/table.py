@@ -18,7 +18,7 @@ class RolloutTable(msgspec.Struct, kw_only=True):
 
     Attributes:
         count: How many there are.
-        unfinished: How many had not ended, if the batch has a time axis.
+        unfinished: How many were not whole, if the batch's rows are turns.
         values: For each quantity, a number per rollout.
         turn_lengths: The response length of each of their turns.
         last_lengths: That of each rollout's last turn.

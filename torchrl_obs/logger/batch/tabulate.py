@@ -5,6 +5,7 @@ import itertools
 from typing import Any
 
 from torchrl_obs.guard import Guard, MetricError
+from torchrl_obs.logger.batch.episodes import Episodes
 from torchrl_obs.logger.batch.keys import Key
 from torchrl_obs.logger.batch.layout import SAMPLED_INDEX, Batch
 from torchrl_obs.logger.batch.rollouts import Rollouts
@@ -27,26 +28,29 @@ class Tabulation:
         data: The batch.
         reading: Keys and reward reduction.
         guard: What fails costs only itself.
-        fresh: The rollouts come from a collector, and not from a buffer.
+        episodes: Of the series that the batch belongs to: a collector's, or a buffer's.
         grouped: Whether to read what tells their groups.
     """
 
     def __init__(
-        self, data: Any, reading: Reading, guard: Guard, *, fresh: bool, grouped: bool
+        self, data: Any, reading: Reading, guard: Guard, episodes: Episodes, *, grouped: bool
     ) -> None:
+        self._episodes, fresh = episodes, episodes.fresh
         self._keys, self._guard, self._fresh, self._grouped = reading.keys, guard, fresh, grouped
         self._prefix = "rollout" if fresh else "batch"
         self._turns = None
         with guard(f"{self._prefix}/*", _LAYOUT_CURE):
             batch = Batch(local_batch(data))
             labels = self._label_keys(batch) if grouped and batch.size else []
-            self._turns = Turns(batch, QUANTITIES, reading, guard, self._prefix, labels)
+            self._turns = Turns(
+                batch, QUANTITIES, reading, guard, self._prefix, labels, in_order=fresh
+            )
 
     def table(self) -> RolloutTable | None:
         """``None`` if the batch cannot be read."""
         if self._turns is not None:
             with self._guard(f"{self._prefix}/*", _LAYOUT_CURE):
-                return self._tabulate(Rollouts(self._turns))
+                return self._tabulate(Rollouts(self._turns, self._episodes))
         return None
 
     def _label_keys(self, batch: Batch) -> list[Key]:
@@ -54,17 +58,16 @@ class Tabulation:
         sources = keys.prompt, keys.prompt_text, keys.prompt_tokens
         wanted = self._fresh or keys.group_id not in batch
         self._prompt_key = next((key for key in sources if wanted and key in batch), None)
-        flags = keys.done if self._fresh else SAMPLED_INDEX
+        index = None if self._fresh else SAMPLED_INDEX
         mask = keys.attention_mask if self._prompt_key == keys.prompt_tokens else None
-        return [keys.group_id, flags, *filter(None, [self._prompt_key, mask])]
+        return [keys.group_id, *filter(None, [index, self._prompt_key, mask])]
 
     def _tabulate(self, rollouts: Rollouts) -> RolloutTable:
         batch, keys = rollouts.batch, self._keys
         table = RolloutTable(count=len(rollouts), values=rollouts.values)
-        if batch.size and batch.turns_per_sequence is not None:
-            table.unfinished = rollouts.unfinished
+        table.unfinished = rollouts.unfinished
         if (lengths := rollouts.lengths) is not None:
-            table.turn_lengths = lengths[rollouts.finished_rows]
+            table.turn_lengths = rollouts.turn_lengths
             table.last_lengths = lengths[rollouts.last_rows]
             table.tokens = float(finite(lengths).sum())
         if not table.count:
@@ -76,8 +79,6 @@ class Tabulation:
             lost = f"{self._prefix}/zero_variance_group_frac and the other group statistics"
             with self._guard(lost, "Check the batch's group ids and prompts.", site="groups"):
                 self._add_groups(table, rollouts)
-        if self._fresh:
-            self._check_flat_turns(batch)
         return table
 
     def _add_groups(self, table: RolloutTable, rollouts: Rollouts) -> None:
@@ -121,14 +122,6 @@ class Tabulation:
             if key not in batch and not (name == "advantage" and self._fresh):
                 with self._guard(f"the {prefix}/* metrics that need {name}", site=name):
                     raise MetricError(f"The batch has no {key}. Correct set_keys({name}=...).")
-
-    def _check_flat_turns(self, batch: Batch) -> None:
-        if batch.turns_per_sequence is None and {0, 1} <= set(batch.labels(self._keys.done) or ()):
-            self._guard.warn(
-                "flat turns",
-                "rollout/* counts each row of a flat batch as a rollout, but some are not done. "
-                "If the rows are turns in order, pass [batch] or batch.unsqueeze(0).",
-            )
 
 
 def _plain_label(label: Any) -> int | str | None:

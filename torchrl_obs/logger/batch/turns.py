@@ -43,6 +43,10 @@ class Turns:
         guard: A quantity that fails costs only itself.
         prefix: The metrics' namespace, for warnings.
         labels: Keys whose ids or flags will be read from the batch afterwards.
+        in_order: The rows of a flat batch may be turns in order.
+
+    Attributes:
+        quantities: Those of the names that :meth:`read` gives which were asked for.
     """
 
     def __init__(
@@ -53,16 +57,23 @@ class Turns:
         guard: Guard,
         prefix: str,
         labels: Collection[Key] = (),
+        *,
+        in_order: bool = False,
     ) -> None:
         self.batch, self.keys = batch, reading.keys
         self._reward_reduction = reading.reward_reduction
         self._guard, self._prefix = guard, prefix
         self._reduced: HostFloats | None = None
+        self.quantities: set[str] = set()
         if not batch.size:
             return
         self._sources = {name: getattr(self.keys, name) for name in quantities}
         if self._sources.pop("reward_components", None):
             self._sources.update(self._component_keys())
+        self.quantities.update(self._sources)
+        self._has_turns = in_order or batch.turns_per_sequence is not None
+        if self._has_turns and self.keys.done in batch:
+            self._sources["step_count"] = self.keys.step_count
 
         keys = self.keys
         masks = [keys.padded, keys.attention_mask, keys.assistant_mask]
@@ -76,11 +87,19 @@ class Turns:
             self._reduced = self._reduce()
 
     def read(self) -> dict[str, Floats]:
-        """The quantities that the batch has, its ``seq_length``, and ``done`` along a time axis."""
+        """The quantities that the batch has, its ``seq_length``, and what orders its turns."""
         if not self.batch.size:
             return {}
         self._finish_move()
         return (self._reduced or self._reduce()).read()
+
+    def report_parts(self) -> None:
+        self._guard.warn(
+            f"{self._prefix} parts",
+            f"{self._prefix}/* leaves out rollouts that may have begun in another batch. Collect "
+            "with yield_completed_trajectories=True. Or add a StepCounter to the env, and give "
+            "log_rollouts each [B, T] batch of one collector.",
+        )
 
     def like_kl_penalty(self, column: Column | None) -> bool:
         penalty = self.batch.column(self.keys.kl_penalty)
@@ -96,9 +115,7 @@ class Turns:
 
     def _tensors(self) -> dict[str, torch.Tensor]:
         tensors = {}
-        if self.batch.turns_per_sequence is not None and (
-            done := self.batch.column(self.keys.done)
-        ):
+        if self._has_turns and (done := self.batch.column(self.keys.done)):
             tensors["done"] = done.scalars() if done.widths.max() <= 1 else done.whole().amax(1)
 
         for name, key in self._sources.items():
