@@ -55,6 +55,11 @@ def test_settings_that_look_like_secrets_are_kept(name):
     assert plain_config({name: "x"}) == {name: "x"}
 
 
+def test_a_key_is_told_from_a_folder_that_starts_like_one():
+    path = "/runs/sk-learn-baseline-second-try/ckpt-5"
+    assert without_secrets(f"{path} sk-proj-a_B-{'x1' * 24}") == f"{path} {REDACTED}"
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -37,7 +37,8 @@ _SECRET_IN_TEXT = re.compile(
     r"|(?<=hooks\.slack\.com/)\S+"
     r"|(?<=[Bb]earer )\S+|(?<=\s-u )[^\s:]++:\S+"
     r"|(?i:(?<=[?&]sig=)|(?<=[?&-]signature=))[^\s&]+"
-    r"|\b(hf_[A-Za-z0-9]{30,}|sk-[\w-]{20,}|(gh[pousr]|github_pat)_\w{30,})"
+    r"|\b(hf_[A-Za-z0-9]{30,}|(gh[pousr]|github_pat)_\w{30,})"
+    r"|\bsk-(?=[\w-]{0,64}?[A-Za-z0-9]{16})[\w-]{20,}"  # Not a folder such as sk-learn-run-2.
     r"|(?s:(?<=PRIVATE KEY-----)\s.*)"
 )
 _SECRET_HEADERS = ("Authorization", "authorization", "X-API-Key", "x-api-key", "Cookie")

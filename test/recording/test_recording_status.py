@@ -82,6 +82,26 @@ def test_an_exit_without_close(run_dir, finish, child, fails):
 
 
 @pytest.mark.parametrize(
+    ("code", "exit_status", "status", "error"),
+    [
+        ("sys.exit(3)", 3, "failed", "SystemExit: 3"),
+        ("try: 1 / 0\nexcept Exception: sys.exit(1)", 1, "failed", "ZeroDivisionError"),
+        ("try: sys.exit('no data')\nfinally: print()", 1, "failed", "SystemExit: no data"),
+        ("raise SystemExit(1)", 1, "failed", "SystemExit ended the program before total_steps"),
+        ("rec.log_step(9, x=1); raise SystemExit", 0, "finished", ""),
+        ("sys.exit(0)", 0, "finished", ""),
+        ("try: sys.exit(1)\nexcept SystemExit: pass", 0, "finished", ""),
+        ("threading.Thread(target=sys.exit, args=[1]).start()", 0, "finished", ""),
+    ],
+)
+def test_a_system_exit_without_close(run_dir, finish, code, exit_status, status, error):
+    script = f"rec = Recorder(run_dir, total_steps=9)\nrec.log_step(1, x=1)\n{code}"
+    finish(script, status=exit_status)
+    assert Run(run_dir).status == status
+    assert (Run(run_dir).error or "").startswith(error)
+
+
+@pytest.mark.parametrize(
     ("number", "status"),
     [(signal.SIGINT, "cancelled"), (signal.SIGTERM, "cancelled"), (signal.SIGKILL, "lost")],
 )
@@ -115,9 +135,11 @@ def test_a_users_sigterm_handler_is_left_alone(run_dir, finish, first):
     assert (output.split(), Run(run_dir).status) == (["handled", "running", "True"], "finished")
 
 
-def test_close_puts_the_default_sigterm_handler_back(finish):
+def test_close_puts_sys_exit_and_the_default_sigterm_handler_back(finish):
     finish("""
+        before = sys.exit
         Recorder(run_dir).close()
+        assert sys.exit is before
         assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
     """)
 
@@ -194,13 +216,17 @@ def test_no_secret_reaches_the_disk(run_dir, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["train.py", "--hf-token", "hunter2", "db.password=hunter2"])
     config = {"wandb": {"api_key": "hunter2"}, "max_new_tokens": 9}
     url = "https://me:hunter2@example.com/job?id=7&token=hunter2"
-    with pytest.raises(OSError, match="401"), Recorder(run_dir, None, config, job_url=url):
-        raise OSError(f"401 for {url} with {config}")
+    signed = "https://example.com/ckpt-5?X-Amz-Expires=60&X-Amz-Signature=hunter2"
+    rec = Recorder(run_dir, None, config, job_url=url)
+    rec.log_event("checkpoint", 1, signed)
+    with pytest.raises(OSError, match="401"), rec:
+        raise OSError(f"401 for {url} with {config}, and for {signed}")
     stored = b"".join(path.read_bytes() for path in run_dir.rglob("*") if path.is_file())
     assert b"hunter2" not in stored
     run = Run(run_dir)
     assert run.config["max_new_tokens"] == 9
     assert "example.com/job?id=7" in run.error
+    assert run.events()["message"].to_pylist() == [signed.replace("hunter2", "<redacted>")]
 
 
 @pytest.mark.parametrize(

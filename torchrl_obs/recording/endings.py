@@ -9,12 +9,15 @@ from asyncio import CancelledError
 from collections.abc import Callable
 from multiprocessing.util import Finalize
 
+from torchrl_obs.recording.exits import ExitWatch
 from torchrl_obs.recording.state import Ending
 
 End = Callable[[Ending, str | None], None]
 
 _open: dict[End, Finalize] = {}
 _early: dict[End, Finalize] = {}
+_is_short: dict[End, Callable[[], bool]] = {}
+_asked: list[tuple[Ending, str | None]] = []  # What the latest sys.exit() stood for.
 
 
 def ending_of(error: BaseException | None) -> tuple[Ending, str | None]:
@@ -30,21 +33,28 @@ def ending_of(error: BaseException | None) -> tuple[Ending, str | None]:
     return "failed", "\n".join([summary, "".join(traceback.format_tb(error.__traceback__, -3))])
 
 
-def end_with_the_process(end: End, *, is_early: bool = False) -> None:
+def end_with_the_process(
+    end: End, *, is_early: bool = False, is_short: Callable[[], bool] = bool
+) -> None:
     """Call ``end`` at exit, or at a SIGTERM that nobody else handles.
 
     One that ``is_early`` comes before the others, and installs no signal handler for its own sake.
+    ``is_short`` says whether planned steps remain, which decides an exit whose code is unknown.
     """
     earlier = getattr(sys, "last_value", None)
 
     def at_exit() -> None:
         # A multiprocessing child is still handling its exception. A script has printed it.
         error = sys.exception() or getattr(sys, "last_value", None)
-        interactive = hasattr(sys, "ps1")
-        end(*ending_of(None if error is earlier or interactive else error))
+        if hasattr(sys, "ps1"):  # An interactive session goes on after an exception.
+            end("finished", None)
+        else:
+            end(*(_ending_of_exit() if error is None or error is earlier else ending_of(error)))
 
     # atexit skips multiprocessing children.
     (_early if is_early else _open)[end] = Finalize(None, at_exit, exitpriority=int(is_early))
+    _is_short[end] = is_short
+    _exits.start()
     if not is_early and os.getpid() != 1:  # A container's first process lives on after SIGTERM.
         _swap_sigterm_handler(signal.SIG_DFL, _on_sigterm)
 
@@ -52,8 +62,30 @@ def end_with_the_process(end: End, *, is_early: bool = False) -> None:
 def forget(end: End) -> None:
     if finalizer := _open.pop(end, None) or _early.pop(end, None):
         finalizer.cancel()
+    _is_short.pop(end, None)
     if not _open:
         _swap_sigterm_handler(_on_sigterm, signal.SIG_DFL)
+    if not _is_short:
+        _exits.stop()
+        _asked.clear()
+
+
+def _on_exit_call(code: object) -> None:
+    ending, cause = ending_of(SystemExit(code)), ending_of(sys.exception())
+    # Hydra, for one, prints an exception and exits with 1.
+    _asked[:] = [cause if code and cause[1] else ending]
+
+
+_exits = ExitWatch(_on_exit_call)
+
+
+def _ending_of_exit() -> tuple[Ending, str | None]:
+    if _exits.program_was_cut_short():
+        if _asked:
+            return _asked[-1]
+        if any(is_short() for is_short in _is_short.values()):
+            return "failed", "SystemExit ended the program before total_steps, without close()."
+    return "finished", None
 
 
 def _on_sigterm(number: int, frame: object) -> None:
@@ -77,6 +109,9 @@ def _swap_sigterm_handler(expected: object, handler: "signal._HANDLER") -> None:
 def _after_fork() -> None:
     _open.clear()
     _early.clear()
+    _is_short.clear()
+    _asked.clear()
+    _exits.stop()
     _swap_sigterm_handler(_on_sigterm, signal.SIG_DFL)
 
 

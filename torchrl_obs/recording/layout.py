@@ -1,5 +1,6 @@
 """Where a recording keeps what, and what each writer says of itself."""
 
+import errno
 import os
 import re
 import uuid
@@ -16,6 +17,7 @@ INFO_FILE = "writer.json"
 STATE_FILE = "state"
 MAIN_FOLDER = re.compile(r"attempt-(\d+)")
 JOINED_PREFIX = "joined-"
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _SEGMENT = re.compile(r"([a-z]+)-([0-9]{8})\.segment")
 _CHECKSUM_KEY = b',"crc32":'
 
@@ -113,7 +115,10 @@ def load_info(path: Path) -> WriterInfo | None:
     """``None`` if the file is missing or damaged."""
     try:
         content = path.read_bytes()
-    except OSError:
+    except OSError as error:
+        # Taken for damage, it would make another user's run read as an empty one.
+        if isinstance(error, PermissionError) and MAIN_FOLDER.fullmatch(path.parent.name):
+            raise RecordingError(f"{path} cannot be read: {error.strerror}.") from None
         return None
     body, _, checksum = content.rstrip().rpartition(_CHECKSUM_KEY)
     if not body or checksum != b"%d}" % crc32(body):

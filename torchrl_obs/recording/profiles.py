@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 PROFILES = "profiles"
+REPLACED = "replaced"
 PROFILE_EVENT = "profile"
 PROFILER_PHASE = "profiler"
 _STEP_FOLDER = re.compile(r"step-(0|[1-9][0-9]*)")
@@ -38,7 +39,7 @@ def began(trace: Path) -> float | None:
 def set_aside(trace: Path) -> None:
     """Move a file to ``profiles/replaced/step-N/ROLE``, unless another rank has done so."""
     profiles = trace.parents[2]
-    destination = profiles / "replaced" / trace.relative_to(profiles)
+    destination = profiles / REPLACED / trace.relative_to(profiles)
     destination.parent.mkdir(parents=True, exist_ok=True)
     with suppress(FileNotFoundError):
         trace.rename(destination)

@@ -75,7 +75,8 @@ class SealedFile:
 
     def open(self) -> pq.ParquetFile:
         """Read from it only what :meth:`damaged_columns` has passed."""
-        return pq.ParquetFile(self.path, metadata=self.metadata, pre_buffer=False)
+        file = pa.OSFile(bytes(self.path))  # Arrow takes a path that is not UTF-8 only as bytes.
+        return pq.ParquetFile(file, metadata=self.metadata, pre_buffer=False)
 
 
 def _place(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:

@@ -21,7 +21,7 @@ from torchrl_obs.recording.layout import Stream
 from torchrl_obs.recording.seal import seal
 from torchrl_obs.text import printable
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_LONGEST_SEARCHED_ERROR = 1 << 16  # Far more than is kept, so that no kept secret is cut in two.
 _DISK_CURE = "Training goes on. Free some space, or mend the folder, and recording resumes."
 
 
@@ -70,7 +70,7 @@ class Writer:
         try:
             self._own_folder()
         except OSError as error:
-            if error.errno not in _NO_ROOM:
+            if error.errno not in layout.NO_ROOM:
                 raise
             with self._disk_guard():
                 raise
@@ -131,7 +131,8 @@ class Writer:
         if self.state.ending:
             return
         if error is not None:
-            self.state.error = printable(without_secrets(error))[: states.MAX_ERROR_CHARACTERS]
+            error = without_secrets(error[:_LONGEST_SEARCHED_ERROR])
+            self.state.error = printable(error)[: states.MAX_ERROR_CHARACTERS]
         self.state.ending = ending
         if error and self._guest and self._thread is None:  # Its failure is all that it tells.
             self._start()
@@ -180,7 +181,11 @@ class Writer:
         self._thread = threading.Thread(target=self._look_after, name="Recorder", daemon=True)
         if not self.state.ending:
             self._thread.start()
-            endings.end_with_the_process(self.end)
+            endings.end_with_the_process(self.end, is_short=self._is_short)
+
+    def _is_short(self) -> bool:
+        """A loop that counts from 0 ends one step before ``total_steps``."""
+        return (self.state.last_step or 0) + 1 < ((self._description or {}).get("total_steps") or 0)
 
     def _look_after(self) -> None:
         """Beat, and seal full journals, until the writer ends."""
@@ -267,8 +272,10 @@ def _sync(path: Path) -> None:
 
 
 def _running_writer(folder: Path) -> layout.WriterInfo | None:
-    info = layout.load_info(folder / layout.INFO_FILE)
-    return info if info and states.load_status(folder, info)[1] == "running" else None
+    with suppress(layout.RecordingError):  # It may be another user's.
+        info = layout.load_info(folder / layout.INFO_FILE)
+        return info if info and states.load_status(folder, info)[1] == "running" else None
+    return None
 
 
 def _seems_alive(folder: Path) -> bool:
