@@ -11,7 +11,6 @@ from typing import Annotated, Any
 import typer
 
 from torchrl_obs import __version__
-from torchrl_obs.cli.commands import COMMANDS, GROUPS
 from torchrl_obs.cli.screen import tell
 from torchrl_obs.cli.startup import configure_libraries
 from torchrl_obs.recording.layout import RecordingError
@@ -23,37 +22,34 @@ BAD_INPUT = 2
 def main() -> None:
     """The entry point."""
     configure_libraries()
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:  # It was closed, as by `>&-`.
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # An exit, unlike the default action, lets an export remove its draft.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     status = execute(sys.argv[1:])
-    try:
-        sys.stdout.flush()
-    except OSError:  # Or Python would try again at exit, and print the failure.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # Or Python would try again at exit, and change the status.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     sys.exit(status)
 
 
 def execute(arguments: Sequence[str]) -> int:
     """Run a command line, and return its exit status."""
-    app = _app(COMMANDS, callback=_root)
-    for name, module in GROUPS.items():
-        app.add_typer(_app(module.COMMANDS, help=module.HELP), name=name)
-    group = typer.main.get_command(app)
+    status = 0
     try:
-        # Not app(), which exits with 1 on a closed pipe and prints arguments as they are.
-        with group.make_context(
-            PROGRAM, list(arguments) or ["--help"], help_option_names=["-h", "--help"]
-        ) as context:
-            group.invoke(context)
+        status = _invoke(arguments)
         sys.stdout.flush()
-    except typer.Exit as stop:
-        return stop.exit_code
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:
-        return 0
+        return status
+    except MemoryError:
+        return _refuse("There is not enough memory for this.")
     except typer.TyperException as error:
         where = getattr(getattr(error, "ctx", None), "command_path", PROGRAM)
         # A webhook's URL is a secret, also where it was typed in the wrong place.
@@ -64,6 +60,24 @@ def execute(arguments: Sequence[str]) -> int:
         return _refuse(f"{error.filename}: {cause}." if error.filename else f"{cause}.")
     except (RecordingError, ImportError) as error:  # The latter names a missing extra.
         return _refuse(str(error))
+    return status
+
+
+def _invoke(arguments: Sequence[str]) -> int:
+    from torchrl_obs.cli.commands import COMMANDS, GROUPS  # Here, a Ctrl-C is caught already.
+
+    app = _app(COMMANDS, callback=_root)
+    for name, module in GROUPS.items():
+        app.add_typer(_app(module.COMMANDS, help=module.HELP), name=name)
+    group = typer.main.get_command(app)
+    try:
+        # Not app(), which exits with 1 on a closed pipe and prints arguments as they are.
+        with group.make_context(
+            PROGRAM, list(arguments) or ["--help"], help_option_names=["-h", "--help"]
+        ) as context:
+            group.invoke(context)
+    except typer.Exit as stop:
+        return stop.exit_code
     return 0
 
 

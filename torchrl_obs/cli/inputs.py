@@ -57,7 +57,7 @@ def open_run(path: str, signals: list[str] | None = None) -> Iterator["Run"]:
                 run = Run(path, signals=signal_overrides(signals))
             yield run
             run.attempts()  # Raises if the run is gone, which may have passed for damage.
-    except (FileNotFoundError, RecordingError) as error:
+    except Exception as error:  # Any layer may be the one that misses the files.
         vanished = isinstance(error, FileNotFoundError) and run and str(run.path) in str(error)
         if run and (vanished or not (run.path.exists() if run.format else is_run(run.path))):
             raise RecordingError(f"{run.path} was deleted or moved while it was read.") from None

@@ -119,7 +119,8 @@ def tell(message: str) -> None:
     """A line on stderr, for what is not the command's result."""
     with suppress(OSError):  # The message may be about this very failure.
         sys.stdout.flush()
-    print(one_line(message), file=sys.stderr)
+    with suppress(OSError):  # Nobody reads it, which is no reason to stop.
+        print(one_line(message), file=sys.stderr)
 
 
 @contextmanager

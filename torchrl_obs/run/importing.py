@@ -19,7 +19,7 @@ from torchrl_obs.recording.metric_frames import RowLayout
 from torchrl_obs.recording.seal import seal
 from torchrl_obs.recording.state import save_state
 from torchrl_obs.run.attempts import WriterFiles
-from torchrl_obs.run.export.destination import make_folder
+from torchrl_obs.run.export.destination import make_folder, needing_room
 from torchrl_obs.run.run import Run
 from torchrl_obs.text import printable
 
@@ -41,16 +41,27 @@ def save_as_recording(
     make_folder(run_dir)
     draft = run_dir / f".{uuid.uuid4().hex}.tmp"
     try:
-        if run.format is None:
-            shutil.copytree(run.path / layout.FOLDER, draft, ignore=shutil.ignore_patterns(".*"))
-        else:
-            layout.create(draft)
-            for number, attempt in enumerate(track(run.attempts()), 1):
-                _save_attempt(run, attempt.lead, draft / layout.main_folder(number), number)
+        with needing_room(run_dir):
+            if run.format is None:
+                _copy(run.path / layout.FOLDER, draft)
+                run.attempts()  # Raises if the run is being deleted, and so was copied in part.
+            else:
+                layout.create(draft)
+                for number, attempt in enumerate(track(run.attempts()), 1):
+                    _save_attempt(run, attempt.lead, draft / layout.main_folder(number), number)
         check_free(run_dir)
         draft.rename(run_dir / layout.FOLDER)  # It fails if another import has got there first.
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _copy(folder: Path, to: Path) -> None:
+    """Unlike ``copytree`` it stops at the first error, and copies no read-only mode."""
+    to.mkdir()
+    # The state goes first, or that of a live run would promise records that the copy lacks.
+    for name in sorted(os.listdir(folder), key=lambda name: name != layout.STATE_FILE):
+        if not name.startswith("."):
+            (_copy if (folder / name).is_dir() else shutil.copyfile)(folder / name, to / name)
 
 
 def _save_attempt(run: Run, writer: WriterFiles, folder: Path, number: int) -> None:

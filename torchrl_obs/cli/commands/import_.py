@@ -23,13 +23,13 @@ def import_(
     run_dir = Path(os.path.expanduser(dest))
     check_free(run_dir)  # Before the reading, which may take long.
     with open_run(source) as run, progress("Importing") as track:
-        save_as_recording(run, run_dir, track)
         counts = {
             "attempts": len(run.attempts()),
             "steps": len(metric_steps(run)),
             "metrics": len(run.metric_names()),
             "rollouts": sum(len(part.read([])) for part in run.parts("samples")),
         }
+        save_as_recording(run, run_dir, track)
     if as_json:
         report = {"source": str(run.location), "format": run.format, "destination": str(run_dir)}
         return print_json(report | counts | {"problems": run.problems})

@@ -7,6 +7,7 @@ import typer
 
 from torchrl_obs.cli.inputs import JsonFlag
 from torchrl_obs.cli.screen import print_json, progress, tell
+from torchrl_obs.run.export.destination import needing_room
 
 
 def synth(
@@ -22,7 +23,7 @@ def synth(
     """Make up a healthy or a sick run."""
     from torchrl_obs.doctor.synth import synthesize
 
-    with progress("Writing") as track:
+    with progress("Writing") as track, needing_room(folder):
         onset = synthesize(folder, pathology, n_steps, seed, track)
     if as_json:
         made = {"pathology": pathology, "onset_step": onset, "n_steps": n_steps, "seed": seed}

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from torchrl_obs.recording.layout import RecordingError
+from torchrl_obs.recording.layout import NO_ROOM, RecordingError
 
 
 @contextmanager
@@ -17,14 +17,14 @@ def open_destination(path: Path | None, force: bool) -> Iterator[BinaryIO]:
     if path is None:
         yield sys.stdout.buffer
     elif path.is_fifo() or path.is_char_device():  # A rename would replace the device itself.
-        with path.open("wb") as file:
+        with needing_room(path), path.open("wb") as file:
             yield file
     else:
         _check_free(path, force)
         final = Path(os.path.realpath(path))
         draft = final.with_name(f".{uuid.uuid4().hex}.tmp")
         try:
-            with _create(draft, path) as file:
+            with needing_room(path), _create(draft, path) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -33,6 +33,17 @@ def open_destination(path: Path | None, force: bool) -> Iterator[BinaryIO]:
         finally:
             if os.path.exists(draft):
                 draft.unlink()
+
+
+@contextmanager
+def needing_room(path: Path | str) -> Iterator[None]:
+    """A failed write names no file, so it would not say which disk is full."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        raise RecordingError(f"Cannot write {path}: {os.strerror(error.errno)}.") from None
 
 
 def make_folder(path: Path) -> None:
