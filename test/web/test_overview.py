@@ -265,3 +265,15 @@ def test_the_spread_comes_from_the_rollouts_where_it_was_not_logged(tmp_path, se
     page.goto(serve(tmp_path).url("run?run=a"))
     (curve,) = shown(figure_slot(page, "signal:reward_mean"))["curves"]
     assert (curve["low"], curve["high"]) == ([-1], [3])
+
+
+def test_metrics_that_count_different_things_keep_their_own_ranges(tmp_path, serve, page):
+    lines = (
+        f'{{"step": {n}, "reward": 1}}\n{{"step": {100 * n}, "entropy": 1}}' for n in range(50)
+    )
+    (tmp_path / "log.jsonl").write_text("\n".join(lines))
+    page.goto(serve(tmp_path).url("run?run=log.jsonl"))
+    expect(page.locator("#problems p")).to_be_visible()
+    figure_slot(page, "signal:reward_mean").locator(".overlay").press("+")
+    ranges = [shown(figure_slot(page, f"signal:{n}"))["range"] for n in ("reward_mean", "entropy")]
+    assert ranges == [pytest.approx([12, 37], abs=0.1), [-49, 4949]]

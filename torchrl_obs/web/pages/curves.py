@@ -33,7 +33,7 @@ def signal_chart(visit: Visit, name: str) -> Lines:
     if name == "reward_mean":
         known = signals if "reward_std" in signals else rollout_series(visit.run)
         spread = _at(series.steps, known["reward_std"]) if "reward_std" in known else None
-    drawn = _curve(visit, label.title, series, spread)
+    drawn = _curve(visit, name, label.title, series, spread)
     note = ", ".join(sources.get(name, ["from the rollouts"]))
     if drawn.band_x is not None:
         note += " ± " + ", ".join(sources.get("reward_std", ["the rollouts' standard deviation"]))
@@ -44,7 +44,8 @@ def signal_chart(visit: Visit, name: str) -> Lines:
 def derived_chart(visit: Visit, name: str) -> Lines:
     """A signal that the run did not log, from its rollouts."""
     label, series = signal_label(name), rollout_series(visit.run).get(name, NOTHING)
-    figure = _lines(visit, name, label, [_curve(visit, label.title, series)], "from the rollouts")
+    drawn = _curve(visit, name, label.title, series)
+    figure = _lines(visit, name, label, [drawn], "from the rollouts")
     figure.empty = "The run logs no such metric, and no two rewarded rollouts share a group_id."
     return figure
 
@@ -52,40 +53,56 @@ def derived_chart(visit: Visit, name: str) -> Lines:
 @chart("components")
 def components_chart(visit: Visit, _: str) -> Lines:
     signals = signal_series(visit.run)
-    names = [name for name in signals if name.startswith(COMPONENT_PREFIX)]
+    prefix = COMPONENT_PREFIX
+    names = [name for name in signals if name.startswith(prefix)]
     curves = [
-        _curve(visit, name.removeprefix(COMPONENT_PREFIX), signals[name], share=len(names))
+        _curve(visit, prefix, name.removeprefix(prefix), signals[name], share=len(names))
         for name in names[:MOST_COMPONENTS]
     ]
     for place, each in enumerate(curves):
         each.color = place
     note = "mean of each" if len(curves) == len(names) else f"{len(curves)} of {len(names)}"
-    return _lines(visit, COMPONENT_PREFIX, Label("Reward by component"), curves, note)
+    return _lines(visit, prefix, Label("Reward by component"), curves, note)
 
 
 @chart("metric")
 def metric_chart(visit: Visit, name: str) -> Lines:
-    drawn = curve(name, *metric_series(visit.run, name), visit.window("steps"))
+    drawn = curve(name, *metric_series(visit.run, name), visit.window(_axis(visit, name)))
     return _lines(visit, name, Label(name, metric_unit(name)), [drawn])
 
 
 def _curve(
-    visit: Visit, name: str, series: Series, spread: np.ndarray | None = None, share: int = 1
+    visit: Visit,
+    name: str,
+    title: str,
+    series: Series,
+    spread: np.ndarray | None = None,
+    share: int = 1,
 ) -> Curve:
     """A report asks for more buckets, since it cannot fetch detail."""
     buckets = min(MOST_BUCKETS, max(BUCKETS, (visit.integer("buckets") or 0) // share))
-    return curve(shorten(name, _LONGEST_NAME), *series, visit.window("steps"), spread, buckets)
+    window = visit.window(_axis(visit, name))
+    return curve(shorten(title, _LONGEST_NAME), *series, window, spread, buckets)
+
+
+def _axis(visit: Visit, name: str) -> str:
+    """Where metrics count different things, one range would squeeze most of them to a sliver."""
+    return "steps" if visit.run.run.shares_an_axis else f"steps.{name}"
 
 
 def _lines(visit: Visit, name: str, label: Label, curves: list[Curve], note: str = "") -> Lines:
+    extent = step_extent(visit.run)
+    if not visit.run.run.shares_an_axis:
+        steps = (signal_series(visit.run).get(name) or metric_series(visit.run, name)).steps
+        extent = (int(steps[0]), int(steps[-1])) if len(steps) else extent
     return Lines(
         title=label.title,
         unit=label.unit,
         note=shorten(note, _LONGEST_NOTE),
         curves=curves,
-        axis="steps",
+        axis=_axis(visit, name),
         x_label="step",
-        extent=step_extent(visit.run),
+        extent=extent,
         marks=onset_marks(visit.run, name),
         link=visit.step_link(),
         empty="It has no values in view.",

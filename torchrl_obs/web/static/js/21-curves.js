@@ -10,7 +10,8 @@ const colorOf = (figure, place) => paletteColor(figure.colors?.[place] ?? place)
 const namesLegend = (figure) => figure.names.map((name, place) => [name, colorOf(figure, place)]);
 const curveColor = (curve, place) => paletteColor(curve.color ?? place);
 const xText = (figure, x) => `${figure.x_label || "x"} ${digitsText(x, 7)}`;
-const plainXAxis = (figure) => ({ isWhole: figure.axis === "steps" });
+const countsSteps = (figure) => Boolean(figure.axis?.startsWith("steps"));
+const plainXAxis = (figure) => ({ isWhole: countsSteps(figure) });
 
 // Beyond it and its inverse, the arithmetic of an axis overflows.
 const LARGEST = 1e305;

@@ -105,7 +105,7 @@ function dataPoint({ x, y, yAxis }, across, down) {
 function moveTo(view, [low, high], shift, factor) {
   const { axis, view: opening } = view.figure;
   const [least, most] = view.wholeRange();
-  const narrowest = axis === "steps" ? 2 : Math.max(1e-6, Math.abs(most) * 1e-11);
+  const narrowest = countsSteps(view.figure) ? 2 : Math.max(1e-6, Math.abs(most) * 1e-11);
   const width = Math.min(Math.max((high - low) * factor, narrowest), most - least);
   const start = clamp((low + high - width) / 2 + shift * (high - low), least, most - width);
   setZoom(axis, width >= most - least && !opening ? null : [start, start + width]);
