@@ -1,14 +1,21 @@
 """Spare a command's process the work that its libraries do for other kinds of program."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
 from importlib.abc import MetaPathFinder
 
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 10_000
+
 
 def configure_libraries() -> None:
     """Call this before NumPy is imported. What the user has set stays."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Nothing here multiplies matrices.
+    # The libraries' own objects are no garbage, yet each collection would go through them.
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 def keep_arrow_from_pandas() -> None:
