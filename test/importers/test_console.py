@@ -393,3 +393,10 @@ def test_a_real_verl_log():
     generations = [row for row in run.phases().to_pylist() if row["name"] == "gen"]
     assert [(row["step"], row["duration_s"]) for row in generations] == expected["timing_s/gen"]
     assert (run.status, run.problems) == ("finished", [])
+
+
+def test_a_reward_that_trl_prints_as_none_is_nan(opened):
+    row = "{'loss': 0.5, 'reward': %s, 'rewards/code/mean': None, 'epoch': %s}\n"
+    metrics = opened(row % (1, 0.1) + row % (None, 0.2) + row % ("'None'", 0.3)).metrics()
+    assert str(metrics["reward"].to_pylist()) == "[1.0, nan, nan]"
+    assert "rewards/code/mean" not in metrics.column_names

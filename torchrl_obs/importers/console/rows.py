@@ -6,23 +6,27 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
 
+from torchrl_obs.signals.trl import ALWAYS_DEFINED
+
 # A number, bare or as NumPy and torch print theirs.
 _NUMBER = (
     r"(?:np\.\w{1,20}\(|tensor\()?"
     r"([-+]?(?:(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?|nan|NaN|inf))"
 )
-_TRL_PAIR = re.compile(r"'([^']*+)': '?" + _NUMBER + r"(?=['),}])")
+_TRL_PAIR = re.compile(r"'([^']*+)': '?(?:" + _NUMBER + r"|None)(?=['),}])")
 _TRL_PROGRESS = re.compile(r"'global_step/max_steps': '([0-9]{1,15})/")
 # Whatever is printed next may follow the last value, but not more of a number or of a time.
 _VERL_VALUE = re.compile(":" + _NUMBER + r"(?![0-9.:/a-z]|,[0-9])")
 
 
 def trl_metrics(text: str) -> dict[str, float]:
+    """TRL prints ``None`` for a NaN, but also for a reward function that no prompt called for.
+
+    >>> trl_metrics("{'loss': '1e-05', 'kl': nan, 'reward': None, 'code': None, 'time': '3m 5s'}")
+    {'loss': 1e-05, 'kl': nan, 'reward': nan}
     """
-    >>> trl_metrics("{'loss': '1e-05', 'kl': nan, 'reward': None, 'time': '3m 5s', 'epoch': 1}")
-    {'loss': 1e-05, 'kl': nan, 'epoch': 1.0}
-    """
-    metrics = {name: float(number) for name, number in _TRL_PAIR.findall(text)}
+    pairs = _TRL_PAIR.findall(text)
+    metrics = {name: float(n or "nan") for name, n in pairs if n or name in ALWAYS_DEFINED}
     if progress := _TRL_PROGRESS.search(text):
         metrics["global_step"] = float(progress[1])
     return metrics
