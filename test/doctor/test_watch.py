@@ -373,3 +373,22 @@ def test_what_no_waiting_can_cure_is_an_error(tmp_path, run_dir, watch):
     (run_dir / "recording" / "format.json").write_text('{"format_version": 99}')
     with pytest.raises(RecordingError, match="Upgrade"):
         watch().poll()
+
+
+@pytest.mark.parametrize(
+    ("exists", "told"),
+    [
+        (True, "Last checkpoint before it"),
+        (False, "No checkpoint from before it is on disk. The last"),
+    ],
+)
+def test_an_alert_names_the_checkpoint(tmp_path, run_dir, watch, server, exists, told):
+    saved = tmp_path / "ckpt-1"
+    if exists:
+        saved.mkdir()
+    with Recorder(run_dir) as rec:
+        rec.log_event("checkpoint", 1, str(saved))
+        for step, level in enumerate([0, 0, 0, 3, 3]):
+            rec.log_step(step, entropy=level)
+    watch(url=server.url).poll()
+    assert f"{told}: step 1, {saved}\n" in server.accepted[0]

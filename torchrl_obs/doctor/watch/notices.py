@@ -1,7 +1,7 @@
 """What a watch has to tell, and when two of those are the same news."""
 
 import hashlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torchrl_obs.doctor.findings import SEVERITIES, Finding, Report
 from torchrl_obs.doctor.watch.silence import STALLED
@@ -81,12 +81,17 @@ def _title(run: Run) -> str:
 def _describe(finding: Finding) -> str:
     lines = [str(finding)]
     if finding.checkpoint:
-        lines.append(
-            "Last checkpoint before it: step {step}, {message}".format(**finding.checkpoint)
-        )
+        lines.append(f"Last checkpoint before it: {_checkpoint(finding.checkpoint)}")
+    elif missing := finding.missing_checkpoint:
+        lines.append(f"No checkpoint from before it is on disk. The last: {_checkpoint(missing)}")
     if finding.phrases:
         lines.append(f"New in the responses: {finding.phrases[0]['phrase']}")
     return "\n".join(lines + [f"Try: {action}" for action in finding.actions[:1]])
+
+
+def _checkpoint(saved: dict[str, Any]) -> str:
+    name = saved.get("path") or saved["message"]
+    return f"step {saved['step']}, {name}" if name else f"step {saved['step']}"
 
 
 def identity(run: Run, attempt: Attempt) -> str:
