@@ -4,6 +4,7 @@ import math
 import random
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 _LONGEST = 5
@@ -27,7 +28,7 @@ def risen_phrases(
     before, after = (sample(texts, min(len(texts), _MOST_TEXTS)) for texts in (before, after))
     if min(len(before), len(after)) < _FEWEST_TEXTS:
         return []
-    had, have = _texts_with_each(before), _texts_with_each(after)
+    had, have = _common_phrases(list(map(_ends, before)), list(map(_ends, after)))
     gains = {}
     for words, count in have.items():
         if (gain := count / len(after) - had[words] / len(before)) >= _LEAST_GAIN:
@@ -46,17 +47,30 @@ def risen_phrases(
     ]
 
 
-def _texts_with_each(texts: Sequence[str]) -> Counter[Words]:
-    counts: Counter[Words] = Counter()
-    for text in texts:
-        head = text[:_CHARACTERS_AT_EACH_END].split()[:_WORDS_AT_EACH_END]
-        tail = text[-_CHARACTERS_AT_EACH_END:].split()[-_WORDS_AT_EACH_END:]
-        phrases: set[Words] = set()
-        for words in (head, tail):
-            for size in range(1, _LONGEST + 1):
-                phrases.update(zip(*(words[shift:] for shift in range(size)), strict=False))
-        counts.update(phrases)
-    return counts
+def _ends(text: str) -> set[Words]:
+    head = text[:_CHARACTERS_AT_EACH_END].split()[:_WORDS_AT_EACH_END]
+    tail = text[-_CHARACTERS_AT_EACH_END:].split()[-_WORDS_AT_EACH_END:]
+    return {tuple(head), tuple(tail)}
+
+
+def _common_phrases(
+    before: list[set[Words]], after: list[set[Words]]
+) -> tuple[Counter[Words], Counter[Words]]:
+    """How many texts of each side have a phrase, for those that ``after`` has often enough."""
+    had, have = Counter[Words](), Counter[Words]()
+    for size in range(1, _LONGEST + 1):
+        counts = Counter(chain.from_iterable(_phrases(ends, size) for ends in after))
+        common = {words: n for words, n in counts.items() if n >= _LEAST_GAIN * len(after)}
+        if not common:
+            break  # A longer phrase is rarer still.
+        have.update(common)
+        had.update(chain.from_iterable(common.keys() & _phrases(ends, size) for ends in before))
+    return had, have
+
+
+def _phrases(ends: set[Words], size: int) -> set[Words]:
+    shifted = (zip(*(words[shift:] for shift in range(size)), strict=False) for words in ends)
+    return set(chain.from_iterable(shifted))
 
 
 def _overlap(words: Words, other: Words) -> bool:

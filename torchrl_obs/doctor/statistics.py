@@ -63,6 +63,8 @@ class Curve:
 
     def at(self, steps: NDArray[np.int64]) -> Values:
         """The latest value at each of ``steps``, and the first value before there was one."""
+        if np.array_equal(steps, self.steps):
+            return self.values.copy()
         return self.values[np.maximum(self.steps.searchsorted(steps, "right") - 1, 0)]
 
     @cached_property

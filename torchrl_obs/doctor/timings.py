@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from functools import reduce
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -11,8 +11,11 @@ from numpy.typing import NDArray
 from torchrl_obs.doctor.observations import Observations
 from torchrl_obs.doctor.spells import MIN_POINTS
 from torchrl_obs.doctor.statistics import Curve, Values
-from torchrl_obs.recording.metric_frames import WALL_TIME
+from torchrl_obs.recording.arrays import as_numpy
+from torchrl_obs.recording.metric_frames import WALL_TIME, Series, concatenate
 from torchrl_obs.run.columns import each_column
+from torchrl_obs.run.merge import SharedSteps, summed_by_step
+from torchrl_obs.run.parts import Part
 
 if TYPE_CHECKING:
     from torchrl_obs.run.run import Run
@@ -64,28 +67,42 @@ def durations_by_process(run: "Run") -> list[PhaseDurations]:
     attempts = run.attempts()
     if not attempts or len(attempts[-1].writers) < 2:
         return []
-    spans: defaultdict[str, defaultdict[str, list[Values]]] = defaultdict(lambda: defaultdict(list))
+    by_process = defaultdict(list)
     for part in run.parts("phases"):
         if part.origin["attempt"] == attempts[-1].number:
-            table = part.read(["name", "duration_s"]).drop_null()
-            names = table["name"].combine_chunks().dictionary_encode()
-            rows = np.column_stack([table["step"], table["duration_s"]])
-            for code, name in enumerate(names.dictionary.to_pylist()):
-                spans[name][str(part.origin["process"])].append(
-                    rows[names.indices.to_numpy() == code]
-                )
-    phases = (_side_by_side(name, found) for name, found in spans.items() if len(found) > 1)
+            by_process[str(part.origin["process"])].append(part)
+    sums: defaultdict[str, dict[str, Series]] = defaultdict(dict)
+    shared = defaultdict[str, SharedSteps](SharedSteps)
+    for process, parts in by_process.items():
+        for name, (steps, seconds) in _seconds_by_step(parts):
+            sums[name][process] = Series(shared[name].like(steps), seconds)
+    phases = (_side_by_side(name, sums.pop(name)) for name in list(sums) if len(sums[name]) > 1)
     return [phase for phase in phases if len(phase.steps) >= MIN_POINTS]
 
 
-def _side_by_side(name: str, by_process: dict[str, list[Values]]) -> PhaseDurations:
-    sums = []
-    for pieces in by_process.values():
-        steps, seconds = np.concatenate(pieces).T
-        steps, position = np.unique(steps.astype(np.int64), return_inverse=True)
-        sums.append(Curve(steps, np.bincount(position, seconds).astype(np.float64)))
-    shared = reduce(np.intersect1d, [curve.steps for curve in sums])
-    return PhaseDurations(name, shared, list(by_process), np.array([c.at(shared) for c in sums]))
+def _seconds_by_step(parts: list[Part]) -> Iterator[tuple[str, Series]]:
+    spans = defaultdict(list)
+    for part in parts:
+        table = part.read(["name", "duration_s"]).drop_null()
+        names = table["name"].combine_chunks().dictionary_encode()
+        steps, seconds = as_numpy(table["step"]), as_numpy(table["duration_s"])
+        for code, name in enumerate(names.dictionary.to_pylist()):
+            rows = names.indices.to_numpy() == code
+            spans[name].append(Series(steps[rows], seconds[rows]))
+    for name, pieces in spans.items():
+        yield name, summed_by_step(concatenate(pieces))
+
+
+def _side_by_side(name: str, by_process: dict[str, Series]) -> PhaseDurations:
+    curves = [Curve(*series) for series in by_process.values()]
+    shared = curves[0].steps
+    for curve in curves:
+        if curve.steps is not shared:
+            shared = np.intersect1d(shared, curve.steps, assume_unique=True)
+    seconds = np.empty((len(curves), len(shared)))
+    for row, curve in zip(seconds, curves, strict=True):
+        row[:] = curve.at(shared)
+    return PhaseDurations(name, shared, list(by_process), seconds)
 
 
 def _read(run: "Run", names: list[str]) -> list[Curve]:

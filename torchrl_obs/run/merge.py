@@ -1,7 +1,8 @@
 """From every value that was logged to one row per step."""
 
 import re
-from collections.abc import Iterable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -38,7 +39,7 @@ class Merger:
         """One writer's values. The last writer comes first."""
         if self._latest_first:
             self._waiting += len(series.steps)
-        self._latest_first.append(_reduce(series, "sum")[0] if self._is_duration else series)
+        self._latest_first.append(summed_by_step(series) if self._is_duration else series)
         if self._waiting > max(_LEAST_TO_FOLD, len(self._latest_first[0].steps)):
             self._fold()
 
@@ -58,6 +59,20 @@ class Merger:
         self._counts = counts if self._rule == "mean" else None
 
 
+class SharedSteps:
+    """Metrics that are logged together have equal steps, and one copy halves the memory."""
+
+    def __init__(self) -> None:
+        self._latest: Callable[[], np.ndarray | None] = lambda: None
+
+    def like(self, steps: np.ndarray) -> np.ndarray:
+        """The previous array if it is equal and still in use, and otherwise ``steps``."""
+        if (latest := self._latest()) is not None and np.array_equal(steps, latest):
+            return latest
+        self._latest = weakref.ref(steps)
+        return steps
+
+
 def one_per_step(name: str, by_writer: Sequence[Series]) -> Series:
     """What a :class:`Merger` makes of these.
 
@@ -68,6 +83,10 @@ def one_per_step(name: str, by_writer: Sequence[Series]) -> Series:
     for series in reversed(by_writer):
         merger.add_earlier(series)
     return merger.merged()
+
+
+def summed_by_step(series: Series) -> Series:
+    return _reduce(series, "sum")[0]
 
 
 def to_table(columns: dict[str, Series]) -> pa.Table:

@@ -1,16 +1,15 @@
 """One file of metrics."""
 
-import weakref
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
 from torchrl_obs.recording.metric_frames import WALL_TIME, MetricDecoder, Series, concatenate
 from torchrl_obs.recording.seal import NAMES_KEY
 from torchrl_obs.recording.sealed_file import SealedFile
+from torchrl_obs.run.merge import SharedSteps
 from torchrl_obs.run.segments import EVERY_STEP, NO_STEPS, Room, Segment, StepRange
 
 
@@ -26,7 +25,7 @@ class MetricSegment(Segment):
         self._kept: dict[str, Series] = {}
         # A reader that goes through the run in windows finds the rest of the file here.
         self._begun: dict[str, Series] = {}
-        self._latest_steps: Callable[[], np.ndarray | None] = lambda: None
+        self._steps = SharedSteps()
 
     def names(self) -> Collection[str]:
         return self._row_groups if self._sealed else self._journal
@@ -63,12 +62,10 @@ class MetricSegment(Segment):
                     self._report(f"Skipped the damaged values of {name} in {self.path}.")
                     continue
                 table = file.read_row_group(row_group, use_threads=False)
-                steps, values = (column.to_numpy() for column in table.columns)
-                # Metrics that are logged together have equal steps, and one copy halves the memory.
-                if (latest := self._latest_steps()) is not None and np.array_equal(steps, latest):
-                    steps = latest
-                self._latest_steps, loaded[name] = weakref.ref(steps), Series(steps, values)
-                if self._room.take(values.nbytes * (1 if steps is latest else 2)):
+                # Arrow's buffers are larger than their values, and its pool is slow to free them.
+                steps, values = (column.to_numpy().copy() for column in table.columns)
+                loaded[name] = Series(shared := self._steps.like(steps), values)
+                if self._room.take(values.nbytes * (2 if shared is steps else 1)):
                     self._kept[name] = loaded[name]
         return loaded
 

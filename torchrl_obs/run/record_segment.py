@@ -68,6 +68,7 @@ class RecordSegment(Segment):
     def _add(self, payloads: list[bytes]) -> None:
         if self._was_read and self._on_disk.rows:
             self._table, self._on_disk = self._decode(self._on_disk), OnDisk()
+            self._readers = []
         if len(self._table) or (not self._on_disk.rows and self._room.take(self._offset)):
             self._table = pa.concat_tables([self._table, records.decode(self._stream, payloads)])
             if self._table["step"].num_chunks > _MOST_CHUNKS:

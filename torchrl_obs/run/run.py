@@ -12,20 +12,19 @@ import numpy as np
 import pyarrow as pa
 
 from torchrl_obs.arguments import one_of
-from torchrl_obs.guard import log
 from torchrl_obs.recording.arrays import as_numpy
 from torchrl_obs.recording.layout import RecordingError, Stream
 from torchrl_obs.recording.metric_frames import WALL_TIME, Series, concatenate
 from torchrl_obs.run import signal_choice
 from torchrl_obs.run.attempts import Attempt, Ended, RunStatus, WriterFiles, load_attempts
 from torchrl_obs.run.location import locate
-from torchrl_obs.run.merge import Merger, to_table
+from torchrl_obs.run.merge import Merger, SharedSteps, to_table
 from torchrl_obs.run.ordering import sorted_rows
 from torchrl_obs.run.parts import Part, schema_of
+from torchrl_obs.run.problems import Problems
 from torchrl_obs.run.segments import EVERY_STEP, StepRange
 from torchrl_obs.run.shelf import Shelf
 from torchrl_obs.signals import Spelling
-from torchrl_obs.text import printable
 
 Steps = int | tuple[int | None, int | None] | None
 
@@ -83,9 +82,10 @@ class Run:
             from torchrl_obs.run.foreign import ForeignLog  # A recording needs no importer.
 
             self._log = ForeignLog(self.location)
-        self.problems: list[str] = []
-        self._reported: set[str] = set()
-        self._shelf = Shelf(self._report)
+        problems = Problems()
+        self.problems, self._report = problems.listed, problems.report
+        self._shelf = Shelf(problems)
+        self._steps = SharedSteps()
         self._ended: Ended = {}
         self._signals: _Signals | None = None
         self._lock = threading.RLock()
@@ -298,12 +298,9 @@ class Run:
         for segment in self._shelf.segments(writer, "metrics"):
             for name, series in segment.read(names, steps).items():
                 pieces[name].append(_within(series, steps))
-        shared_steps = np.empty(0, np.int64)
         for name in list(pieces):
             series = concatenate(pieces.pop(name))
-            if not np.array_equal(series.steps, shared_steps):
-                shared_steps = series.steps
-            yield name, Series(shared_steps, series.values)
+            yield name, Series(self._steps.like(series.steps), series.values)
 
     def _newest_first(self) -> Iterator[tuple[Attempt, float]]:
         """Each attempt, with the step from which later ones hide it."""
@@ -311,12 +308,6 @@ class Run:
         for attempt in reversed(self.attempts()):
             yield attempt, hidden_from
             hidden_from = min(hidden_from, attempt.replaces_from)
-
-    def _report(self, problem: str) -> None:
-        if problem not in self._reported:
-            self._reported.add(problem)
-            self.problems.append(problem)
-            log.warning("torchrl_obs: %s", printable(problem))
 
 
 def _listed(columns: Sequence[str]) -> list[str]:

@@ -1,7 +1,6 @@
 """The segments of a run that have been opened, and how much of them stays in memory."""
 
 from collections import deque
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ import pyarrow as pa
 from torchrl_obs.recording.layout import Stream, segment_name, segment_paths
 from torchrl_obs.run.attempts import WriterFiles
 from torchrl_obs.run.metric_segment import MetricSegment
+from torchrl_obs.run.problems import Problems
 from torchrl_obs.run.record_segment import OnDisk, RecordSegment
 from torchrl_obs.run.segments import Room, Segment
 
@@ -20,14 +20,10 @@ _JOURNALS_IN_USE = 2
 
 
 class Shelf:
-    """One thread at a time may use it.
+    """One thread at a time may use it."""
 
-    Args:
-        report: Gets a sentence for each piece of damage.
-    """
-
-    def __init__(self, report: Callable[[str], None]) -> None:
-        self._pass_on, self._reports = report, 0
+    def __init__(self, problems: Problems) -> None:
+        self._problems, self._report = problems, problems.report
         self._series_room, self._journal_room = Room(SERIES_BYTES), Room(JOURNAL_BYTES)
         self._in_use: deque[tuple[OnDisk, pa.Table]] = deque(maxlen=_JOURNALS_IN_USE)
         self._segments: dict[tuple[str, str], Segment] = {}
@@ -37,12 +33,12 @@ class Shelf:
         """Oldest first, with what has been written by now."""
         if writer.segments:
             return [writer.segments[stream]]
-        key, reports = (writer.info.id, stream), self._reports
+        key, reports = (writer.info.id, stream), self._problems.times_met
         # A writer stays the same object only if it has ended, and its folder has not changed.
         if key in self._sound and self._sound[key][0] is writer:
             return self._sound[key][1]
         segments = self._refreshed(writer, stream)
-        if self._reports == reports and writer.state.ending:
+        if self._problems.times_met == reports and writer.state.ending:
             self._sound[key] = writer, segments
         return segments
 
@@ -69,7 +65,3 @@ class Shelf:
         if stream == "metrics":
             return MetricSegment(path, self._report, self._series_room)
         return RecordSegment(path, self._report, self._journal_room, stream, self._in_use)
-
-    def _report(self, problem: str) -> None:
-        self._reports += 1
-        self._pass_on(problem)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from torchrl_obs.recording.arrays import as_numpy, is_valid
 from torchrl_obs.recording.layout import RecordingError, Stream
 from torchrl_obs.recording.metric_frames import WALL_TIME, Series
 from torchrl_obs.recording.records import TEXT_COLUMNS
@@ -13,6 +14,7 @@ from torchrl_obs.run.attempts import Attempt
 from torchrl_obs.run.columns import each_column, each_metric, metric_steps
 from torchrl_obs.run.listing import describe_status
 from torchrl_obs.run.location import BEFORE_NAME
+from torchrl_obs.run.merge import union_of
 from torchrl_obs.run.parts import Part
 from torchrl_obs.run.phase_times import phase_times
 from torchrl_obs.run.run import Run
@@ -107,13 +109,13 @@ def metrics_at(run: Run, step: int) -> tuple[dict[str, float], float | None]:
 
 def nearest_steps(run: Run, step: int, streams: Iterable[Stream]) -> list[int]:
     """The last step before ``step`` and the first after it that have records in ``streams``."""
-    found: set[int] = set()
+    found: list[int] = []
     for stream in streams:
         if stream == "metrics":
-            found.update(metric_steps(run).tolist())
+            found += around(metric_steps(run), step, step)
         else:
             for part in run.parts(stream):
-                found.update(part.read([])["step"].unique().drop_null().to_pylist())
+                found += around(union_of([as_numpy(part.read([]).drop_null()["step"])]), step, step)
     return around(np.array(sorted(found), np.int64), step, step)
 
 
@@ -187,20 +189,19 @@ def _history(attempts: list[Attempt]) -> list[dict[str, Any]]:
 def _count_rollouts(parts: Iterable[Part]) -> dict[str, Any]:
     count = with_text = left_out = 0
     for part in parts:
-        dropped = part.read(["text_left_out"])["text_left_out"].to_numpy()
+        table = part.read(["text_left_out", "prompt_text"])
+        dropped = table["text_left_out"].to_numpy()
         count += len(dropped)
         left_out += int(dropped.sum())
-        with_text += int(_has_text(part, ~dropped).sum())
+        with_text += int(_has_text(part, ~dropped, is_valid(table["prompt_text"])).sum())
     return {"count": count, "with_text": with_text, "text_left_out": left_out}
 
 
-def _has_text(part: Part, kept: np.ndarray) -> np.ndarray:
+def _has_text(part: Part, kept: np.ndarray, found: np.ndarray) -> np.ndarray:
     """Some rollouts were logged with no text at all. The prompt alone settles it for most."""
-    found = np.zeros_like(kept)
-    for name in sorted(TEXT_COLUMNS, key=lambda name: name != "prompt_text"):
-        if (found == kept).all():
-            break
-        column = part.read([name])[name]
-        if len(column):  # Empty if it is damaged, which is reported.
-            found |= column.is_valid().to_numpy()
+    for name in TEXT_COLUMNS:
+        if name != "prompt_text" and not (found == kept).all():
+            column = part.read([name])[name]
+            if len(column):  # Empty if it is damaged, which is reported.
+                found |= is_valid(column)
     return found

@@ -1,5 +1,7 @@
 """The prompts on which two runs earn the most different rewards."""
 
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -40,18 +42,25 @@ def _last_shared_step(*runs: Run) -> int | None:
 
 def _means(parts: list[Part], side: str) -> pa.Table | None:
     sums: list[pa.Table] = []
-    for part in parts:
-        table = part.read(["prompt_id", "reward_total"])
+    for table in _in_batches(part.read(["prompt_id", "reward_total"]) for part in parts):
         table = table.filter(pc.is_finite(table["reward_total"])).drop_null()
         if len(table):
             sums.append(_by_prompt(table, ("reward_total", "sum"), ("reward_total", "count")))
-        if len(sums) > _TABLES_AT_ONCE:
+        # By doubling, or a run whose prompts never recur would take quadratic time.
+        if len(sums) > 1 and sum(map(len, sums)) > 2 * len(sums[0]):
             sums = [_added(sums)]
     if not sums:
         return None
     prompts, total, count = _added(sums).columns
     names = ["prompt_id", side, f"rollouts_{side}"]
     return pa.table([prompts, pc.divide(total, count), count], names)
+
+
+def _in_batches(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Grouping one small table costs nearly as much as grouping many."""
+    remaining = iter(tables)
+    while batch := list(islice(remaining, _TABLES_AT_ONCE)):
+        yield pa.concat_tables(batch).combine_chunks()
 
 
 def _added(sums: list[pa.Table]) -> pa.Table:

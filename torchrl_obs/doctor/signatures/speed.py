@@ -125,7 +125,7 @@ def straggler_rank(
     for name, steps, processes, seconds in phases:
         if _WAITING.search(name):
             continue  # It is the quick ranks that wait.
-        usual = np.sort(seconds, 0)[(len(processes) - 1) // 2]
+        usual = np.sort(seconds, 0)[(len(processes) - 1) // 2].copy()  # Lets go of the rest.
         for process, own in zip(processes, seconds, strict=True):
             spell = find_spell(Curve(steps, own, name), own >= slowdown * usual, 0.8)
             if spell and spell.ongoing:
