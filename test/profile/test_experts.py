@@ -76,6 +76,7 @@ def test_running_totals_become_counts_role_by_role(tmp_path):
     assert loads(load) == [A, B, C] * 2
     assert "counts were read as token counts" in load.notes[0]
     assert "totals were read as running totals" in load.notes[1]
+    assert load.notes[1].endswith("use --values counts.")
     assert load.notes[1] in profile("experts", tmp_path, "--json").err
 
 
@@ -115,31 +116,52 @@ def test_an_option_overrides_the_decision(tmp_path):
 @pytest.mark.parametrize(
     ("stages", "has_backward", "per_layer", "layers"),
     [
-        ("aaabbbccc", False, None, "000111222"),
-        ("abc", False, None, "012"),
-        ("aaaabbbb", False, None, "00001111"),
+        ("aaabbbccc", False, 3, "000111222"),
+        ("abc", False, 3, "012"),
+        ("aaaaaabbbbbb", False, 3, "000000111111"),
         # Different layers with equal loads.
-        ("aaaaaabbb", False, None, "000111222"),
-        ("aaabbbaaaccc", False, None, "000111222333"),
-        ("aaaaaaaaaaaa", False, None, "000111222333"),
+        ("aaaaaabbb", False, 3, "000111222"),
+        ("aaabbbaaaccc", False, 3, "000111222333"),
+        ("aaaaaaaaaaaa", False, 3, "000111222333"),
         ("aab", False, 1, "012"),
-        # A pass that is repeated.
-        ("aaabbbaaabbb", False, None, "000111000111"),
-        ("abcba", False, None, "01210"),
+        ("abacabac", False, 3, "01230123"),
+        # Loads that come again.
+        ("aaabbbaaa", False, 3, "000111000"),
+        ("aaabbbaaabbb", False, 3, "000111000111"),
+        ("aaabbbbbbaaa", False, 3, "000111111000"),
+        ("abcbade", False, 3, "0121034"),
         # The backward cut.
-        ("aaabbbbbbaaa", True, None, "000111"),
-        ("aaabbbbbbaaacccddd", True, None, "000111"),
-        ("aaabbbbccc", True, None, "000111"),
+        ("aaabbbbbbaaa", True, 3, "000111"),
+        ("aaabbbbbbaaacccddd", True, 3, "000111"),
+        ("aaabbbbccc", True, 3, "000111"),
+        ("aaabbbbbb", True, 3, "000111"),
         ("aabbbbaa", True, 2, "0011"),
-        ("aaabbbccc", True, None, "000111222"),
-        ("aaaaaabbbbbbaaaaaaccc", True, None, "000111222"),
+        ("aabbbbaa", True, 3, "00111"),
+        ("aaaabbbb", True, 3, "000"),
+        ("aaaaaabbbbbb", True, 3, "000"),
+        ("aaabbbccc", True, 3, "000111222"),
+        ("aaaaaabbbbbbaaaaaaccc", True, 3, "000111222"),
     ],
 )
 def test_layers(stages, has_backward, per_layer, layers):
     assert "".join(map(str, number_layers(stages, has_backward, per_layer))) == layers
 
 
-@given(st.text("abc", min_size=1, max_size=30), st.booleans(), st.none() | st.integers(1, 4))
+@given(st.data(), st.integers(1, 4), st.integers(1, 6), st.booleans())
+def test_layers_with_loads_of_their_own_follow_the_plain_rule(data, size, count, has_backward):
+    again = data.draw(st.lists(st.integers(0, count - 1), max_size=8))
+    stages = [n for n in range(count) for _ in range(data.draw(st.integers(1, size)))]
+    stages += [n for n in again for _ in range(data.draw(st.integers(1, size)))]
+    if has_backward:
+        too_long = (
+            at for at in range(size, len(stages)) if len(set(stages[at - size : at + 1])) == 1
+        )
+        assert number_layers(stages, True, size) == stages[: next(too_long, None)]
+    elif count - 1 not in again:  # Or it may be a last pair of layers with equal loads.
+        assert number_layers(stages, False, size) == stages
+
+
+@given(st.text("abc", min_size=1, max_size=30), st.booleans(), st.integers(1, 4))
 def test_a_layer_has_one_load_and_layers_open_in_order(stages, has_backward, per_layer):
     layers = number_layers(stages, has_backward, per_layer)
     assert 0 < len(layers) <= len(stages)
@@ -165,7 +187,7 @@ def test_imbalance(tmp_path):
     assert layers["busiest_expert"][:2] == [0, 1]
     assert layers["idle_experts"] == [1, 3, 4, 0]
     assert "Expert 1 got 8 of 8 tokens, 4.00 times the mean." in profile("experts", tmp_path).out
-    summary = json.loads(profile("experts", tmp_path, "--summary").out)
+    summary = json.loads(profile("experts", tmp_path, "--analysis").out)
     assert [layer["imbalance"] for layer in summary["layers"]] == layers["imbalance"]
 
 

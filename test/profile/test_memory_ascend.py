@@ -38,7 +38,7 @@ def test_the_sample_agrees_with_a_plain_reading():
         running = [
             event["args"]["Call stack"]
             for event in events
-            if event["name"] == row["Name"] and 0 <= time - float(event["ts"]) <= event["dur"]
+            if event["name"] == row["Name"] and 0 <= time - float(event["ts"]) <= event["dur"] + 100
         ]
         expected.append(
             {
@@ -58,6 +58,8 @@ def test_the_sample_agrees_with_a_plain_reading():
         )
     memory = read(SAMPLES / "memory")
     assert memory.table.select(list(expected[0])).to_pylist() == expected
+    # The others come milliseconds after the only operator of their name.
+    assert sum(bool(row["call_stack"]) for row in expected) == 9
     totals = [float(v) for row in cells for k, v in row.items() if "Total Allocated" in k and v]
     (peak,) = memory.peaks.to_pylist()
     assert peak["peak_allocated_mb"] == max(totals)
@@ -80,22 +82,29 @@ def test_the_peak_includes_what_was_held_before_the_capture(tmp_path):
     ]
     assert "12 MiB\t2\tmm" in profile("memory", tmp_path).out
     assert json.loads(profile("memory", tmp_path, "--json").out) == memory.table.to_pylist()
-    (summary,) = json.loads(profile("memory", tmp_path, "--summary").out)["peaks"]
+    (summary,) = json.loads(profile("memory", tmp_path, "--analysis").out)["peaks"]
     assert (summary["peak_allocated_mb"], summary["live"][0]["name"]) == (1012, "mm")
 
 
-def test_only_an_operator_that_was_still_running_is_blamed(tmp_path):
+def test_an_operator_that_is_long_finished_is_not_blamed(tmp_path):
     operators = [
         ("mm", 5, 10, "a.py(1): f;\r\nmain.py(9): run"),
         ("add", 0, 25, "outer"),
         ("add", 12, 2, "inner, and finished"),
-        ("other", 35, 10, "of another name"),
-        ("cat", 61, 5, "not begun"),
+        ("other", 995, 10, "of another name"),
+        ("cat", 2001, 5, "not begun"),
+        ("pow", 2900, 50, "just finished"),
     ]
-    write_ascend(tmp_path, memory_csv(BLOCKS), operators)
+    starts = [("mm", 10), ("add", 20), ("mm", 1000), ("cat", 2000), ("pow", 3000)]
+    write_ascend(tmp_path, memory_csv([(name, 1, at, None) for name, at in starts]), operators)
     table = read(tmp_path).table
-    assert table["call_stack"].to_pylist() == [operators[0][3], "outer", "", ""]
-    assert table["call_stack_top"].to_pylist() == ["a.py(1): f", "outer", "", ""]
+    assert table["call_stack"].to_pylist() == [operators[0][3], "outer", "", "", "just finished"]
+    assert table["call_stack_top"].to_pylist() == ["a.py(1): f", "outer", "", "", "just finished"]
+
+
+def test_a_round_time_is_no_rounded_one(tmp_path):
+    write_ascend(tmp_path, memory_csv([("mm", 1, 0, None)]))
+    assert read(tmp_path).table["start_time_ms"].to_pylist() == [EPOCH_US / 1000]
 
 
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 15)), unique=True))
@@ -136,13 +145,14 @@ def test_blank_totals_are_0_in_rows_but_no_dip_in_the_curve(tmp_path):
 
 def test_releases_of_older_blocks(tmp_path):
     rows = [
-        "a,-4096,1,,,96,200,96,,,NPU:0",
+        "a,-4096,1,,500,96,200,96,,,NPU:0",
         "b,2048,,2,,,,,94,200,NPU:0",
         "c,1024,3,,,95,200,95,,,NPU:0",
     ]
     write_ascend(tmp_path, "\n".join([CSV_HEADER, *rows, ""]))
     memory = read(tmp_path)
     assert memory.table["size_kb"].to_pylist() == [-4096, -2048, 1024]
+    assert memory.table["duration_ms"].to_pylist() == [0.5, 0, 0]
     assert memory.over_time["allocated_mb"].to_pylist() == [100, 96, 94, 95]
     assert memory.devices[0].usage.parts_of_peak() == (100 << 20, 0, 0)
 
@@ -200,6 +210,7 @@ def test_the_csv_as_users_save_it(tmp_path, save):
         (memory_csv([("a", -1, 1, None)]), "no allocation"),
         (memory_csv(BLOCKS).replace("8192", "8 MB"), "'8 MB', which is no plain number"),
         (f"{CSV_HEADER}\na,1,1.77979E+15,,,1,2,1,,,NPU:0\n", "rounded"),
+        (f"{CSV_HEADER}\na,1,1779790000000000,,,1,2,1,,,NPU:0\n", "rounded"),
     ],
 )
 def test_a_bad_csv_is_refused_with_its_cause(tmp_path, text, cause):

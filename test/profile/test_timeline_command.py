@@ -12,6 +12,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 from browsing import HOSTILE, figure_slot, shown
+from dump_files import memory_csv, profile, write_ascend, write_group_lists
 from local_ray import ray_environment
 from trace_files import (
     BASE_NS,
@@ -33,14 +34,23 @@ from torchrl_obs.profile.parallel import Failure, map_files
 from torchrl_obs.profile.timeline.intervals import Spans
 from torchrl_obs.profile.timeline.timeline import Timeline
 from torchrl_obs.web.profile import timeline_page
-from torchrl_obs.web.profile.timeline import write_page
+from torchrl_obs.web.profile.timeline import write_html
 from torchrl_obs.web.render import render
 
 ON_RAY = """
 import subprocess, sys, ray
 address = ray.init(include_dashboard=False, _node_ip_address="127.0.0.1", num_cpus=1)
-done = subprocess.run([*sys.argv[1:], "--ray", address.address_info["gcs_address"]])
-sys.exit(done.returncode)
+program, folder, *commands = sys.argv[1:]
+options = ["--analysis", "--ray", address.address_info["gcs_address"]]
+for command in commands:
+    subprocess.run([program, "profile", command, folder, *options], check=True)
+"""
+OWN_PARSER = """
+from torchrl_obs.cli.app import main
+from torchrl_obs.profile import Capture, parser, view
+parser("timeline", "mine", lambda path: True)(lambda path: [Capture("mine", 7, [(0, 1)])])
+view("timeline", ".html")(lambda result, file: file.write(str(list(result.lanes)).encode()))
+main()
 """
 
 
@@ -177,7 +187,7 @@ def test_a_page_of_1024_crowded_ranks_stays_under_20_mb(traces, tmp_path):
         for rank in range(1024)
     ]
     with (path := tmp_path / "t.html").open("wb") as page:
-        write_page(Timeline(traces, [file._replace(value=captures)], []), page)
+        write_html(Timeline(traces, [file._replace(value=captures)], []), page)
     assert path.stat().st_size < 20e6
     text = path.read_text()
     assert "rank 1023 · actor" in text
@@ -236,6 +246,33 @@ def test_a_parser_and_a_view_are_one_function_each(timeline, tmp_path, monkeypat
     assert (tmp_path / "t.txt").read_text() == "[1.0, 2.0]"
 
 
+def test_what_a_script_registers_goes_before_ours(traces, tmp_path):
+    arguments = ["profile", "timeline", traces, "--workers", "2", "-o", tmp_path / "t.html"]
+    subprocess.run([sys.executable, "-c", OWN_PARSER, *arguments], check=True, capture_output=True)
+    assert (tmp_path / "t.html").read_text() == "[('mine', 7)]"
+
+
+def test_filters(timeline, traces):
+    torch_trace(traces, training_step(30_000), role="ref", rank=1)
+    nvtx_export(traces, [nvtx_range(1, 0, 30), nvtx_range(2, 40, 50)], {1: "ref", 2: "reward"})
+
+    def lanes(*options):
+        rows = json.loads(timeline(traces, "--json", *options)[1])
+        return sorted((row["role"], row["rank_id"]) for row in rows)
+
+    assert lanes("--rank", "1") == [("actor", 1), ("ref", 1)]
+    assert lanes("--role", "ref") == [("ref", 0), ("ref", 1)]
+    status, _, err = timeline(traces, "--rank", "9")
+    assert (status, "passes the filters" in err) == (2, True)
+
+
+def test_captures_that_a_resume_replaced_are_not_read_with_the_run(tmp_path):
+    torch_trace(tmp_path / "profiles/step-3", training_step(30_000))
+    torch_trace(replaced := tmp_path / "profiles/replaced/step-3", training_step(90_000))
+    assert read_timeline(tmp_path).ranks["compute_ms"].to_pylist() == [30]
+    assert read_timeline(replaced).ranks["compute_ms"].to_pylist() == [90]
+
+
 def test_workers_are_other_processes_and_keep_the_order():
     told = []
     values = map_files(
@@ -251,13 +288,31 @@ def test_a_killed_worker_is_an_error_and_no_hang():
         map_files(lambda _: os.kill(os.getpid(), signal.SIGKILL), [1, 2], workers=2)
 
 
-def test_ray_gives_the_same(timeline, traces, tmp_path):
+def test_ray_gives_the_same(traces, tmp_path):
+    write_group_lists(traces, [[5, 1, 2], [2, 3, 3]])
+    write_ascend(traces, memory_csv([("mm", 8, 10, 50)]), role="npu")
+    commands = ["timeline", "experts", "memory"]
     program = Path(sys.executable).with_name("torchrl-obs")
-    command = [sys.executable, "-c", ON_RAY, program, "profile", "timeline", traces, "--analysis"]
-    environment = os.environ | ray_environment(tmp_path / "home")
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+    done = subprocess.run(
+        [sys.executable, "-c", ON_RAY, program, traces, *commands],
+        env=os.environ | ray_environment(tmp_path / "home"),
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
     assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout) == json.loads(timeline(traces, "--analysis")[1])
+    assert done.stdout == "".join(profile(name, traces, "--analysis").out for name in commands)
+
+
+@pytest.mark.parametrize(("address", "variable"), [("local", ""), ("", ""), ("auto", "local")])
+def test_it_never_starts_a_ray_of_its_own(traces, monkeypatch, address, variable):
+    import ray
+
+    monkeypatch.setenv("RAY_ADDRESS", variable)
+    monkeypatch.setattr(ray, "is_initialized", lambda: False)
+    monkeypatch.setattr(ray, "init", lambda *_, **__: pytest.fail("Ray was started."))
+    with pytest.raises(ProfileError, match="running cluster"):
+        read_timeline(traces, ray=address)
 
 
 def test_an_address_without_ray_is_refused(traces):

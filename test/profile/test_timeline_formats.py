@@ -152,6 +152,7 @@ def test_mstx_rows_span_the_first_overlap_analysis_to_the_nanosecond(tmp_path):
         overlap("Free", "1773285904640000.001", 626.313),
         *ANALYSIS,
         overlap("Free", "1773285904000000", 1) | {"args": None},
+        overlap("Free", "1773285904000000", 1) | {"args": None, "cat": "free"},
         process("Overlap Analysis", pid=5),
         overlap("Computing", "1773285905000000", 1, pid=5),
     ]
@@ -199,7 +200,7 @@ def test_an_unresolved_text_id_costs_only_its_range(tmp_path):
     nvtx_export(tmp_path, [nvtx_range(9, 6, 9)], {9: "other file"}, pid=8)
     assert rows(tmp_path, "name") == [("update",), ("other file",)]
     [problem] = read_timeline(tmp_path, workers=1).problems
-    assert "1 of its 2 ranges, as textId 9 has no string" in problem.message
+    assert "1 of its 2 ranges cannot be read: textId 9 has no string" in problem.message
     assert "textId 9" in checked(path)[0]
 
 

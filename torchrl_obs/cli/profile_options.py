@@ -1,30 +1,38 @@
-"""What ``profile experts`` and ``profile memory`` share, and ``check`` and ``preprocess``."""
+"""The options that the ``profile`` commands share."""
 
 import re
-import sys
-from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from torchrl_obs.cli.screen import Styled, open_screen, tell
-from torchrl_obs.cli.views.cells import counted
-from torchrl_obs.run.export.destination import open_destination
-
-if TYPE_CHECKING:
-    from torchrl_obs.profile.report import Report
-
+FolderArgument = Annotated[
+    str, typer.Argument(metavar="DIR", help="A folder of dumps, at any depth, or one file.")
+]
 RankOption = Annotated[
     list[str] | None, typer.Option(metavar="N", help="Only these ranks, as in 0,2 or 0-7.")
 ]
 RoleOption = Annotated[
     list[str] | None, typer.Option(metavar="NAME", help="Only this role. May be repeated.")
 ]
+OutputOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--output", "-o", metavar="FILE", help="Write a .html, .png, .json or .parquet file."
+    ),
+]
+ForceFlag = Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")]
+WorkersOption = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="N", help="Processes that read files. Default: one for each core."),
+]
+RayOption = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Read the files on this Ray cluster, such as auto."),
+]
 RowsFlag = Annotated[bool, typer.Option("--json", help="Print the rows as a JSON array.")]
-SummaryFlag = Annotated[
-    bool, typer.Option("--summary", help="Print the summary as JSON, in place of the rows.")
+AnalysisFlag = Annotated[
+    bool, typer.Option("--analysis", help="Print the analysis as JSON, in place of the rows.")
 ]
 
 _MAX_RANGE = 1 << 20
@@ -45,46 +53,3 @@ def numbers(option: str, texts: list[str] | None) -> set[int] | None:
             raise typer.BadParameter(f"{option} takes numbers, as in 0,2 or 0-7, not {piece!r}")
         chosen.update(span)
     return chosen
-
-
-def present_report(
-    command: str,
-    noun: str,
-    run: "Callable[[], Report]",
-    output: Path | None,
-    force: bool,
-    as_json: bool,
-) -> None:
-    """Print the report, whose problems are the result here. Exits with 1 if there are any."""
-    from torchrl_obs.profile.report import write_json
-    from torchrl_obs.profile.views import view_for
-
-    with ExitStack() as stack:
-        if output:
-            import torchrl_obs.web.profile.report  # noqa: F401
-            from torchrl_obs.web.render import is_own_page
-
-            write, path = view_for(command, output), output.expanduser()
-            file = stack.enter_context(open_destination(path, force or is_own_page(path)))
-        report = run()
-        if output:
-            write(report, file)
-    if as_json:
-        write_json(report, sys.stdout.buffer)
-    else:
-        _show(report, noun)
-    if output:
-        tell(f"Wrote {output}")
-    raise typer.Exit(1 if report.problems else 0)
-
-
-def _show(report: "Report", noun: str) -> None:
-    screen, problems = open_screen(), report.problems
-    screen.table(["kind", f">{noun}s", ">with problems"], report.kinds())
-    verdict = counted(len(problems), "problem") if problems else "No problems"
-    screen.heading(f"{verdict} in {counted(len(report.entries), noun)}")
-    for path, _, messages in report.entries:
-        if messages and screen.width:
-            screen.line(Styled(path, "cyan"))
-        for message in messages:
-            screen.line(f"  {message}" if screen.width else f"{path}: {message}")

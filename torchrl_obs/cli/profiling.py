@@ -1,41 +1,24 @@
-"""The options and the output that the ``profile`` commands share."""
+"""How the ``profile`` commands read, write and print."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import typer
 
-from torchrl_obs.cli.screen import Screen, counted_progress, open_screen, tell, waiting
+from torchrl_obs.cli.screen import Screen, counted_progress, open_screen, print_json, tell, waiting
 from torchrl_obs.run.export.destination import open_destination
 
 if TYPE_CHECKING:
     from torchrl_obs.profile.parallel import Where
+    from torchrl_obs.profile.report import Report
     from torchrl_obs.profile.views import Result
 
 _Result = TypeVar("_Result", bound="Result")
-
-FolderArgument = Annotated[
-    str, typer.Argument(metavar="DIR", help="A folder of dumps, at any depth, or one file.")
-]
-OutputOption = Annotated[
-    Path | None,
-    typer.Option(
-        "--output", "-o", metavar="FILE", help="Write a .html, .png, .json or .parquet file."
-    ),
-]
-ForceFlag = Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")]
-WorkersOption = Annotated[
-    int | None,
-    typer.Option(min=1, metavar="N", help="Processes that read files. Default: one for each core."),
-]
-RayOption = Annotated[
-    str | None,
-    typer.Option(metavar="ADDRESS", help="Read the files on this Ray cluster, such as auto."),
-]
+_Value = TypeVar("_Value")
 
 
 @contextmanager
@@ -69,29 +52,68 @@ def present(
     output: Path | None,
     force: bool,
     as_json: bool,
+    analysis: bool,
 ) -> _Result:
     """Read, write ``output``, print the result, and name the files that were skipped."""
-    from torchrl_obs.profile.views import view_for
-
-    with ExitStack() as stack:
-        if output:  # First, so that a wrong name does not cost a long read.
-            import_module(f"torchrl_obs.web.profile.{command}")
-            write = view_for(command, output)
-            path = output.expanduser()
-            file = stack.enter_context(open_destination(path, force or _is_own_page(path)))
-        result = read()
-        if output:
-            with waiting("Writing"):
-                write(result, file)
-    if as_json:
-        view_for(command, Path(".json"))(result, sys.stdout.buffer)
+    result = _read_and_write(command, command, read, output, force)
+    remarks: Sequence[str] = []
+    if analysis:
+        problems = [problem._asdict() for problem in result.problems]
+        print_json(result.analysis() | {"notes": result.notes, "problems": problems})
+    elif as_json:
+        _print_rows(command, result)
+        remarks = result.notes
     else:
         show(open_screen(), result)
-    for problem in result.problems:
-        tell(f"Skipped {problem}")
+    for line in [*remarks, *(f"Skipped {problem}" for problem in result.problems)]:
+        tell(line)
     if output:
         tell(f"Wrote {output}")
     return result
+
+
+def present_report(
+    command: str,
+    run: "Callable[[], Report]",
+    output: Path | None,
+    force: bool,
+    as_json: bool,
+) -> NoReturn:
+    """Print the report, whose problems are the result here. Exits with 1 if there are any."""
+    from torchrl_obs.cli.views.profile_report import print_report
+
+    report = _read_and_write(command, "report", run, output, force)
+    if as_json:
+        _print_rows(command, report)
+    else:
+        print_report(open_screen(), report)
+    if output:
+        tell(f"Wrote {output}")
+    raise typer.Exit(1 if report.problems else 0)
+
+
+def _read_and_write(
+    command: str, views: str, read: Callable[[], _Value], output: Path | None, force: bool
+) -> _Value:
+    """``views`` names the module that registers the command's page and picture."""
+    from torchrl_obs.profile.views import view_for
+
+    if not output:
+        return read()
+    import_module(f"torchrl_obs.web.profile.{views}")
+    # Before reading, so that a wrong name does not cost a long wait.
+    write, path = view_for(command, output), output.expanduser()
+    with open_destination(path, force or _is_own_page(path)) as file:
+        result = read()
+        with waiting("Writing"):
+            write(result, file)
+    return result
+
+
+def _print_rows(command: str, result: Any) -> None:
+    from torchrl_obs.profile.views import view_for
+
+    view_for(command, Path(".json"))(result, sys.stdout.buffer)
 
 
 def _is_own_page(path: Path) -> bool:

@@ -8,7 +8,7 @@ from typing import Unpack
 
 import torchrl_obs.profile.experts.dumps
 import torchrl_obs.profile.memory.reading
-import torchrl_obs.profile.timeline.checks  # noqa: F401  These register their checks.
+import torchrl_obs.profile.timeline.formats  # noqa: F401  These register their checks.
 from torchrl_obs.profile import verl_log
 from torchrl_obs.profile.files import as_root, walk
 from torchrl_obs.profile.parallel import Failure, Where, map_files
@@ -51,7 +51,7 @@ def check_profiles(
     for (path, fitting), found in zip(jobs, map_files(_run, jobs, **where), strict=True):
         messages = [found.message] if isinstance(found, Failure) else found
         entries.append(Entry(problem(root, path, "").path, fitting[0].format, messages))
-    return Report(root, entries)
+    return Report("Check", "file", root, entries)
 
 
 def _run(job: tuple[Path, list[Check]]) -> list[str]:

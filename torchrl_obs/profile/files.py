@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 from isal import igzip, isal_zlib
 
 from torchrl_obs.profile.problems import Problem, ProfileError, problem
+from torchrl_obs.recording.profiles import PROFILES, REPLACED
 
 MAX_BYTES = 8 << 30
 # Small enough that a block is still in the processor's cache when it is parsed.
@@ -39,7 +40,7 @@ def walk(root: Path, problems: list[Problem]) -> list[Path]:
     """The files in and below ``root``, which may itself be one, but for hidden ones.
 
     Links are followed, and each folder is entered once. One that cannot be listed is added to
-    ``problems``.
+    ``problems``. The captures that a resumed run has replaced are left out.
     """
     if not root.is_dir():
         return [root]
@@ -54,6 +55,8 @@ def walk(root: Path, problems: list[Problem]) -> list[Path]:
             continue
         entered.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
+        if os.path.basename(folder) == PROFILES and REPLACED in folders:
+            folders.remove(REPLACED)
         found += [os.path.join(folder, name) for name in names if not name.startswith(".")]
     return [Path(path) for path in sorted(found, key=natural_order)]
 

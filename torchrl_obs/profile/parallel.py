@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple, TypedDict, TypeVar
 from urllib.parse import urlsplit
 
@@ -17,6 +18,7 @@ from torchrl_obs.profile.problems import ProfileError, describe
 _Item = TypeVar("_Item")
 _Value = TypeVar("_Value")
 _Started = AbstractContextManager[Iterable[Any]]
+_MAX_RAY_TASKS = 1024  # A task costs more than reading one small file.
 # Set only in a worker.
 _job: dict[str, Any] = {}
 
@@ -122,8 +124,10 @@ def _on_ray(function: Callable[[Any], Any], items: Sequence[Any], address: str) 
     except (OSError, ValueError, RuntimeError) as error:
         raise ProfileError(f"Cannot reach Ray at {address}: {error}") from None
     try:
-        task: Any = ray.remote(lambda item: function(item))
-        yield map(ray.get, [task.remote(item) for item in items])
+        task: Any = ray.remote(lambda batch: [function(item) for item in batch])
+        size = 1 + len(items) // _MAX_RAY_TASKS
+        batches = [task.remote(items[at : at + size]) for at in range(0, len(items), size)]
+        yield chain.from_iterable(map(ray.get, batches))
     except ray.exceptions.RayError as error:
         cause = str(error).strip().splitlines()[-1]
         raise ProfileError(f"Ray could not read the files: {cause}") from None
@@ -133,7 +137,11 @@ def _on_ray(function: Callable[[Any], Any], items: Sequence[Any], address: str) 
 
 
 def _knock(address: str) -> None:
-    """Ray would go on trying a wrong address for minutes."""
-    where = urlsplit(address if "://" in address else f"//{address}")
-    if where.hostname and where.port:
+    """Ray would go on trying a wrong address for minutes, and starts a cluster for ``local``."""
+    if address == "auto":
+        address = os.environ.get("RAY_ADDRESS") or address
+    if address != "auto":
+        where = urlsplit(address if "://" in address else f"//{address}")
+        if not (where.hostname and where.port):
+            raise ValueError(f"{address!r} is neither auto nor the HOST:PORT of a running cluster.")
         socket.create_connection((where.hostname, where.port), timeout=10).close()

@@ -54,7 +54,7 @@ def preprocess_captures(folder: str | os.PathLike[str], **where: Unpack[Where]) 
             entries.append(Entry(path, f"{outcome}, without trace_view.json", []))
         else:
             entries.append(Entry(path, outcome, []))
-    return Report(root, entries)
+    return Report("Preprocessing", "capture", root, entries)
 
 
 def _analyse(capture: Path) -> str:

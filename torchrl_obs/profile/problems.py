@@ -27,6 +27,11 @@ def problem(root: Path, path: Path, cause: Exception | str) -> Problem:
     return Problem(name or str(path), cause if isinstance(cause, str) else describe(cause))
 
 
+def in_part(root: Path, path: Path, cause: str) -> Problem:
+    """For a file of which the rest was read."""
+    return problem(root, path, f"Only in part. {cause}")
+
+
 def describe(error: Exception) -> str:
     """
     >>> describe(PermissionError(13, "Permission denied")), describe(KeyError("ts"))

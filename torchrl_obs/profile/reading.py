@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Unpack
 from torchrl_obs.profile.files import walk
 from torchrl_obs.profile.parallel import Failure, Where, map_files
 from torchrl_obs.profile.problems import Problem, ProfileError, problem
-from torchrl_obs.profile.registry import PARSERS, Parser
+from torchrl_obs.profile.registry import PARSERS, Parser, is_built_in
 
 
 class Parsed(NamedTuple):
@@ -34,7 +34,7 @@ def parse_folder(
         formats = ", ".join(parser.format for parser in parsers)
         raise ProfileError(f"{root} holds nothing that `profile {command}` reads: {formats}.")
     if jobs and keep and not (jobs := [job for job in jobs if keep(job[0])]):
-        raise ProfileError(f"No file in {root} passes the filters.")
+        raise nothing_chosen(root)
     parsed = []
     for (path, parser), value in zip(jobs, map_files(_parse, jobs, **where), strict=True):
         if isinstance(value, Failure):
@@ -51,12 +51,16 @@ def nothing_readable(root: Path, problems: list[Problem]) -> ProfileError:
     return ProfileError(f"Nothing in {root} can be read. {' '.join(map(str, problems[:3]))}{more}")
 
 
+def nothing_chosen(root: Path) -> ProfileError:
+    return ProfileError(f"Nothing that can be read in {root} passes the filters.")
+
+
 def _recognise(paths: list[Path], parsers: Iterable[Parser]) -> list[tuple[Path, Parser]]:
-    # The latest first, so that a user's parser can claim files that one of ours would take.
-    latest_first = list(parsers)[::-1]
+    # So that a user's parser can claim files that one of ours would take.
+    in_turn = sorted(parsers, key=lambda parser: is_built_in(parser.parse))
     jobs = []
     for path in paths:
-        if parser := next((parser for parser in latest_first if parser.matches(path)), None):
+        if parser := next((parser for parser in in_turn if parser.matches(path)), None):
             jobs.append((path, parser))
     return [job for job in jobs if not job[1].fallback] or jobs
 

@@ -32,6 +32,11 @@ VIEWS: defaultdict[str, dict[str, View]] = defaultdict(dict)
 CHECKS: list[Check] = []
 
 
+def is_built_in(function: Callable[..., Any]) -> bool:
+    """Ours are registered when a command first needs them, and must not displace a user's then."""
+    return str(getattr(function, "__module__", "")).startswith("torchrl_obs.")
+
+
 def parser(
     command: str, format: str, matches: Matcher, fallback: bool = False
 ) -> Callable[[_Parse], _Parse]:
@@ -49,7 +54,8 @@ def parser(
     """
 
     def register(parse: _Parse) -> _Parse:
-        PARSERS[command][format] = Parser(format, matches, parse, fallback)
+        if format not in PARSERS[command] or not is_built_in(parse):
+            PARSERS[command][format] = Parser(format, matches, parse, fallback)
         return parse
 
     return register
@@ -72,7 +78,8 @@ def view(command: str, suffix: str) -> Callable[[_View], _View]:
     """Let a function write the result of ``command`` to a file whose name ends in ``suffix``."""
 
     def register(write: _View) -> _View:
-        VIEWS[command][suffix] = write
+        if suffix not in VIEWS[command] or not is_built_in(write):
+            VIEWS[command][suffix] = write
         return write
 
     return register

@@ -26,6 +26,8 @@ class Entry(NamedTuple):
 class Report:
     """An entry for each file that was checked, or for each capture that was found."""
 
+    heading: str
+    noun: str
     root: Path
     entries: list[Entry]
 

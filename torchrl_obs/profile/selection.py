@@ -1,7 +1,12 @@
 """The filters for steps, ranks and roles."""
 
 from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
+
+from torchrl_obs.profile.identity import ascend_capture, ascend_identity, is_torch_trace
+from torchrl_obs.profile.problems import ProfileError
 
 _Key = TypeVar("_Key", int, str)
 
@@ -20,3 +25,22 @@ class Chosen:
 
     def __contains__(self, value: object) -> bool:
         return self._values is None or value in self._values
+
+
+class Selection:
+    """Some ranks of some roles."""
+
+    def __init__(
+        self, ranks: int | Iterable[int] | None, roles: str | Iterable[str] | None
+    ) -> None:
+        self._ranks, self._roles = Chosen(ranks), Chosen(roles)
+
+    def has(self, role: str, rank: int) -> bool:
+        return role in self._roles and rank in self._ranks
+
+    def may_have(self, path: Path) -> bool:
+        """False for a file that is known to be another's without reading it."""
+        with suppress(ProfileError):  # Its parser says why.
+            if capture := ascend_capture(path):
+                return self.has(*ascend_identity(capture))
+        return path.parent.name in self._roles or not is_torch_trace(path)

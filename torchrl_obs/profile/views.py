@@ -16,10 +16,18 @@ class Result(Protocol):
     """What a command has read."""
 
     @property
+    def root(self) -> Path: ...
+
+    @property
     def table(self) -> "pa.Table": ...
 
     @property
     def problems(self) -> list[Problem]: ...
+
+    @property
+    def notes(self) -> list[str]: ...
+
+    def analysis(self) -> dict[str, Any]: ...
 
 
 def view_for(command: str, path: Path) -> View:

@@ -10,7 +10,7 @@ from torchrl_obs.profile.timeline.timeline import Timeline
 _STRAGGLERS, _RANKS, _STAGES, _NAME_LENGTH = 6, 16, 16, 90
 
 
-def show_timeline(screen: Screen, timeline: Timeline, top: int) -> None:
+def print_timeline(screen: Screen, timeline: Timeline, top: int) -> None:
     formats = ", ".join(sorted({file.format for file in timeline.files}))
     files, lanes = counted(len(timeline.files), "file"), counted(len(timeline.lanes), "lane")
     screen.heading(f"{formats}: {files}, {lanes}")
@@ -19,10 +19,12 @@ def show_timeline(screen: Screen, timeline: Timeline, top: int) -> None:
         screen.line(Styled(sentence, "yellow"))
     if not sentences and (verdict := without_stragglers(timeline.rank_rows)):
         screen.line(verdict)
-    if timeline.clock.caveat:
-        screen.note(timeline.clock.caveat)
-    _show_ranks(screen, timeline)
-    _show_stages(screen, timeline.stage_rows)
+    for note in timeline.notes:
+        screen.note(note)
+    _print_ranks(screen, timeline)
+    _print_stages(screen, timeline.stage_rows)
+    if len(timeline.captures) > len(timeline.lanes):
+        screen.note("A stage's times are means over the captures that have it.")
     if operators := timeline.top_operators(top):
         screen.heading("Top operators, over all ranks (ms)")
         screen.table(
@@ -34,7 +36,7 @@ def show_timeline(screen: Screen, timeline: Timeline, top: int) -> None:
         )
 
 
-def _show_ranks(screen: Screen, timeline: Timeline) -> None:
+def _print_ranks(screen: Screen, timeline: Timeline) -> None:
     rows = shown = timeline.rank_rows
     if screen.width and len(rows) > _RANKS:
         busiest = sorted(rows, key=lambda row: (row.waiting_ms or 0) - row.duration_ms)[:_RANKS]
@@ -45,7 +47,7 @@ def _show_ranks(screen: Screen, timeline: Timeline) -> None:
         screen.note(f"The busiest of {len(rows):,} lanes. The page and --analysis have all.")
 
 
-def _show_stages(screen: Screen, stages: list[Stage]) -> None:
+def _print_stages(screen: Screen, stages: list[Stage]) -> None:
     shown = notable_stages(stages, _STAGES) if screen.width else stages
     screen.heading("Slowest rank of each stage, by its own time: duration less waiting (ms)")
     screen.table(

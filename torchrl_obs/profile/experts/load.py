@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -91,6 +91,9 @@ class ExpertLoad:
             for place, band in self.bands.items()
             for layer, loads in {stage.layer: stage.loads for stage in band}.items()
         ]
+
+    def analysis(self) -> dict[str, Any]:
+        return {"layers": [layer._asdict() for layer in self.balance]}
 
     def worst(self, count: int) -> list[Layer]:
         return sorted(self.balance, key=lambda layer: -(layer.imbalance or 0))[:count]

@@ -12,7 +12,7 @@ import numpy as np
 
 from torchrl_obs.arguments import one_of, whole_number
 from torchrl_obs.profile.experts.dumps import GroupList, Place, place_of, read_group_list
-from torchrl_obs.profile.experts.layers import TRAINING_ROLE, number_layers
+from torchrl_obs.profile.experts.layers import GMM_PER_LAYER, TRAINING_ROLE, number_layers
 from torchrl_obs.profile.experts.load import ExpertLoad, Stage
 from torchrl_obs.profile.experts.totals import running_totals
 from torchrl_obs.profile.files import as_root
@@ -33,7 +33,7 @@ def read_experts(
     ranks: int | Iterable[int] | None = None,
     roles: str | Iterable[str] | None = None,
     values: Values = "auto",
-    gmm_per_layer: int | None = None,
+    gmm_per_layer: int = GMM_PER_LAYER,
     **where: Unpack[Where],
 ) -> ExpertLoad:
     """Read the ``group_list`` dumps in and below ``folder``. No file can run code.
@@ -42,16 +42,14 @@ def read_experts(
         steps, ranks, roles: Read only these.
         values: Whether the files hold token counts or their running totals. By default that is
             decided for each role, and ``notes`` says how.
-        gmm_per_layer: How many grouped multiplications a layer makes in its forward pass. By
-            default what the dumps show, or else 3.
+        gmm_per_layer: How many grouped multiplications a layer makes in its forward pass.
         where: ``workers`` or ``ray``, to say where the files are read.
 
     Raises:
         ProfileError: Nothing could be read.
     """
     one_of("values", values, ("auto", "counts", "totals"))
-    if gmm_per_layer is not None:
-        whole_number("gmm_per_layer", gmm_per_layer, minimum=1)
+    whole_number("gmm_per_layer", gmm_per_layer, minimum=1)
     root, filters = as_root(folder), (Chosen(steps), Chosen(roles), Chosen(ranks))
     left_out: defaultdict[str, list[Path]] = defaultdict(list)
 
@@ -75,7 +73,8 @@ def read_experts(
         vectors = [dump.values for dump in dumps.values()]
         if values == "auto":
             are_totals, decision = running_totals(vectors, partial(_witnesses, left_out[role]))
-            notes.append(f"The dumps of {role} were read as {decision}.")
+            otherwise = " If they are counts, use --values counts." if any(are_totals) else ""
+            notes.append(f"The dumps of {role} were read as {decision}.{otherwise}")
         else:
             are_totals = [values == "totals"] * len(vectors)
         counted += _as_counts(root, dumps, are_totals, problems)
@@ -106,7 +105,7 @@ def _as_counts(
             problems.append(problem(root, path, "Its values fall, so they are no running totals."))
 
 
-def _bands(dumps: list[GroupList], gmm_per_layer: int | None) -> dict[Place, list[Stage]]:
+def _bands(dumps: list[GroupList], gmm_per_layer: int) -> dict[Place, list[Stage]]:
     by_place: defaultdict[Place, list[GroupList]] = defaultdict(list)
     for dump in sorted(dumps, key=lambda dump: (dump.place, dump.stage)):
         by_place[dump.place].append(dump)

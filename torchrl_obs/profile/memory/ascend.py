@@ -30,6 +30,8 @@ TRACE_NAME = "trace_view.json"
 _CSV = Path(ASCEND_OUTPUT, "operator_memory.csv")
 # The rows of CANN's graph engine, whose totals are those of its own allocator.
 _CANN_PREFIX = "cann::"
+# Operators hand their work to a queue, so an allocation may trail the end of its own.
+_GRACE_US = 100
 
 
 class _Arguments(msgspec.Struct, gc=False):
@@ -88,7 +90,6 @@ def read_operator_memory(path: Path) -> MemoryCapture:
         np.where(is_release, -abs(size), size),
     )
     stack, notes = _call_stacks(path.with_name(TRACE_NAME), name, start, problems)
-    duration = np.where(size > 0, numbers[csv.DURATION], np.nan)
 
     def total(at_start: str, at_end: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         after_release = numbers[at_end][rows] * MB
@@ -112,7 +113,7 @@ def read_operator_memory(path: Path) -> MemoryCapture:
                 stack=stack.take(rows),
                 size=size[rows],
                 start=start[rows],
-                duration=duration[rows],
+                duration=numbers[csv.DURATION][rows],
                 allocated=allocated,
                 reserved=reserved,
                 active=numbers[csv.ACTIVE][rows] * MB,
@@ -133,7 +134,7 @@ def _capture_of(path: Path) -> Path:
 def _call_stacks(
     trace: Path, name: Texts, time: np.ndarray, problems: list[str]
 ) -> tuple[Texts, tuple[str, ...]]:
-    """For each row, the stack of the latest operator of its name that was still running."""
+    """For each row, the stack of the latest operator of its name that was running, or just had."""
     stacks: defaultdict[str, int] = defaultdict(count(1).__next__, {"": 0})
     codes = np.zeros(len(time), np.int32)
     try:
@@ -147,8 +148,9 @@ def _call_stacks(
     edges = np.searchsorted(name.codes[by_name], np.arange(1, len(name.values)))
     for text, rows in zip(name.values, np.split(by_name, edges), strict=True):
         nesting = Nesting(operators[text])
-        codes[rows] = np.append(nesting.label, 0)[nesting.innermost(time[rows])]
-    notes = ("An allocation has no call stack if no operator of its name was running at the time.",)
+        running, latest = nesting.innermost(time[rows]), nesting.latest(time[rows], _GRACE_US)
+        codes[rows] = np.append(nesting.label, 0)[np.where(running >= 0, running, latest)]
+    notes = ("An allocation has no call stack if no operator of its name ran at about that time.",)
     return Texts(codes, list(stacks)), () if codes.all() else notes
 
 

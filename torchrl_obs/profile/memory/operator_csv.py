@@ -55,7 +55,8 @@ def read_columns(path: Path, problems: list[str]) -> Columns:
     if not (read.numbers[SIZE] > 0).any():
         raise ProfileError("It has no allocation: no row has a time and a positive size.")
     starts = read.numbers[START][read.numbers[START] > _EPOCH_US]
-    if len(starts) and not (starts % 1e7).any():
+    is_text = '\t"' in source.text  # The profiler ends times in a tab so that none is rounded.
+    if len(starts) and not (is_text or (starts % 1e7).any()):
         raise ProfileError("Its times were rounded, as a spreadsheet does. Use the original file.")
     return read
 

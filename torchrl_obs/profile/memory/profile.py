@@ -95,6 +95,9 @@ class MemoryProfile:
 
         return pa.concat_tables(map(_totals, self.devices))
 
+    def analysis(self) -> dict[str, Any]:
+        return {"peaks": [device.peak() | {"live": list(device.live())} for device in self.devices]}
+
     def fullest(self) -> list[Device]:
         """Those that ran out of memory first, then accelerators before hosts, each by its peak."""
 

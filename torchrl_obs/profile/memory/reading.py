@@ -3,20 +3,17 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from pathlib import Path
 from typing import Unpack
 
 from torchrl_obs.profile.files import as_root, natural_order
-from torchrl_obs.profile.identity import ascend_capture, ascend_identity, is_torch_trace
 from torchrl_obs.profile.memory import ascend, torch_trace  # noqa: F401  They register parsers.
 from torchrl_obs.profile.memory.profile import Device, MemoryProfile
 from torchrl_obs.profile.memory.records import MB, Allocations
 from torchrl_obs.profile.memory.usage import usage_of
 from torchrl_obs.profile.parallel import Where
-from torchrl_obs.profile.problems import ProfileError, problem
-from torchrl_obs.profile.reading import parse_folder
-from torchrl_obs.profile.selection import Chosen
+from torchrl_obs.profile.problems import in_part, problem
+from torchrl_obs.profile.reading import nothing_chosen, parse_folder
+from torchrl_obs.profile.selection import Selection
 from torchrl_obs.text import printable
 
 
@@ -36,28 +33,20 @@ def read_memory(
     Raises:
         ProfileError: Nothing could be read.
     """
-    root, chosen_ranks, chosen_roles = as_root(folder), Chosen(ranks), Chosen(roles)
-
-    def may_be_chosen(path: Path) -> bool:
-        with suppress(ProfileError):  # Its parser says why.
-            if capture := ascend_capture(path):
-                role, rank = ascend_identity(capture)
-                return role in chosen_roles and rank in chosen_ranks
-        return path.parent.name in chosen_roles or not is_torch_trace(path)
-
-    parsed, problems = parse_folder("memory", root, may_be_chosen, **where)
+    root, selection = as_root(folder), Selection(ranks, roles)
+    parsed, problems = parse_folder("memory", root, selection.may_have, **where)
     captures: defaultdict[str, list[tuple[str, Allocations]]] = defaultdict(list)
     notes: list[str] = []
     for path, _, capture in parsed:
-        chosen = [d for d in capture.devices if d.role in chosen_roles and d.rank in chosen_ranks]
+        chosen = [rows for rows in capture.devices if selection.has(rows.role, rows.rank)]
         for rows in chosen:
             label = f"{rows.role} rank {rows.rank} {rows.device} {rows.pool}".rstrip()
             captures[printable(label)].append((printable(problem(root, path, "").path), rows))
         if chosen:
             notes += capture.notes
-            problems += [problem(root, path, f"Only in part. {text}") for text in capture.problems]
+            problems += [in_part(root, path, text) for text in capture.problems]
     if not captures:
-        raise ProfileError(f"No file in {root} that can be read passes the filters.")
+        raise nothing_chosen(root)
     devices = [
         device
         for label in sorted(captures, key=natural_order)

@@ -50,6 +50,11 @@ class Nesting:
             ended = ended[self._end[found[ended]] < times[ended]]
         return found
 
+    def latest(self, times: np.ndarray, grace: float) -> np.ndarray:
+        """Likewise the latest to start, unless it had ended more than ``grace`` before."""
+        found = np.searchsorted(self._start, times, "right") - 1
+        return np.where(self._end[found] + grace >= times, found, -1)
+
 
 def _around(middles: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """For each span, the latest before it that is still running at its middle, or -1.

@@ -86,7 +86,7 @@ class Usage:
 
 
 def usage_of(rows: Allocations) -> Usage:
-    freed = np.flatnonzero(~np.isnan(rows.duration))
+    freed = np.flatnonzero(~np.isnan(rows.duration) & (rows.size > 0))
     start = rows.start - rows.start.min()
     time = np.concatenate([start, start[freed] + rows.duration[freed]])
     keys = time if rows.order is None else np.concatenate([rows.order[0], rows.order[1][freed]])

@@ -50,36 +50,40 @@ class Coverage:
     """
 
     def __init__(self, start: ArrayLike = (), end: ArrayLike = ()) -> None:
-        starts, ends = np.sort(np.asarray(start, np.int64)), np.sort(np.asarray(end, np.int64))
-        # Where one stretch more has to start before the next can end, all earlier ones are over.
-        is_gap = np.ones(len(starts) + 1, bool)
-        is_gap[1:-1] = starts[1:] > ends[:-1]
-        self.start, self.end = starts[is_gap[:-1]], ends[is_gap[1:]]
+        self.start, self.end = np.array(start, np.int64), np.array(end, np.int64)
+        if len(self.start) > 1:
+            self.start.sort()
+            self.end.sort()
+            # Where one stretch more has to start before the next can end, all earlier are over.
+            is_gap = np.concatenate(([True], self.start[1:] > self.end[:-1], [True]))
+            self.start, self.end = self.start[is_gap[:-1]], self.end[is_gap[1:]]
 
     @property
     def length(self) -> int:
         return int(self._sums[-1])
 
     def length_in(self, other: "Coverage") -> int:
+        if not len(self.start):
+            return 0
         return int((self._before(other.end) - self._before(other.start)).sum())
 
     def __or__(self, other: "Coverage") -> "Coverage":
+        if not len(other.start):
+            return self
         return Coverage(np.append(self.start, other.start), np.append(self.end, other.end))
 
     def __sub__(self, other: "Coverage") -> "Coverage":
+        if not (len(self.start) and len(other.start)):
+            return self
         return (self._gaps() | other._without_instants())._gaps()
 
     def _gaps(self) -> "Coverage":
-        gaps = Coverage(np.append(-_NEVER, self.end), np.append(self.start, _NEVER))
-        return gaps._without_instants()
+        return _lasting(np.append(-_NEVER, self.end), np.append(self.start, _NEVER))
 
     def _without_instants(self) -> "Coverage":
-        lasting = self.end > self.start
-        return Coverage(self.start[lasting], self.end[lasting])
+        return _lasting(self.start, self.end)
 
     def _before(self, times: np.ndarray) -> np.ndarray:
-        if not len(self.start):
-            return np.zeros_like(times)
         begun = np.searchsorted(self.start, times, "right")
         still_to_come = np.where(begun > 0, np.maximum(self.end[begun - 1] - times, 0), 0)
         covered: np.ndarray = self._sums[begun] - still_to_come
@@ -88,6 +92,11 @@ class Coverage:
     @cached_property
     def _sums(self) -> np.ndarray:
         return np.append(0, np.cumsum(self.end - self.start))
+
+
+def _lasting(start: np.ndarray, end: np.ndarray) -> Coverage:
+    lasts = end > start
+    return Coverage(start[lasts], end[lasts])
 
 
 def parents(start: np.ndarray, end: np.ndarray) -> np.ndarray:

@@ -11,9 +11,10 @@ import numpy as np
 
 from torchrl_obs.profile.files import as_root
 from torchrl_obs.profile.parallel import Where
-from torchrl_obs.profile.problems import Problem, problem
-from torchrl_obs.profile.reading import Parsed, parse_folder
+from torchrl_obs.profile.problems import Problem, in_part
+from torchrl_obs.profile.reading import Parsed, nothing_chosen, parse_folder
 from torchrl_obs.profile.registry import view
+from torchrl_obs.profile.selection import Selection
 from torchrl_obs.profile.timeline import formats  # noqa: F401  Registers the parsers.
 from torchrl_obs.profile.timeline.capture import Capture
 from torchrl_obs.profile.timeline.clocks import Clock, common_clock
@@ -26,18 +27,33 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
-def read_timeline(folder: str | os.PathLike[str], **where: Unpack[Where]) -> "Timeline":
+def read_timeline(
+    folder: str | os.PathLike[str],
+    *,
+    ranks: int | Iterable[int] | None = None,
+    roles: str | Iterable[str] | None = None,
+    **where: Unpack[Where],
+) -> "Timeline":
     """Read the Torch Profiler, MSTX and NVTX traces in and below ``folder``.
 
     Args:
-        **where: ``workers`` is the number of processes, by default one for each core. ``ray`` is
+        ranks, roles: Read only these.
+        where: ``workers`` is the number of processes, by default one for each core. ``ray`` is
             the address of a Ray cluster to use instead.
 
     Raises:
         ProfileError: Nothing could be read.
     """
-    root = as_root(folder)
-    return Timeline(root, *parse_folder("timeline", root, **where))
+    root, selection = as_root(folder), Selection(ranks, roles)
+    parsed, problems = parse_folder("timeline", root, selection.may_have, **where)
+    files = [
+        file._replace(value=chosen)
+        for file in parsed
+        if (chosen := [one for one in file.value if selection.has(one.role, one.rank)])
+    ]
+    if not files:
+        raise nothing_chosen(root)
+    return Timeline(root, files, problems)
 
 
 class Timeline:
@@ -48,11 +64,11 @@ class Timeline:
         captures: What the parsers returned, in the order of the files.
     """
 
-    def __init__(self, folder: Path, files: list[Parsed], problems: list[Problem]) -> None:
-        self.folder, self.files = folder, files
+    def __init__(self, root: Path, files: list[Parsed], problems: list[Problem]) -> None:
+        self.root, self.files = root, files
         self.captures: list[Capture] = [capture for file in files for capture in file.value]
         self.problems = problems + [
-            problem(folder, file.path, capture.left_out)
+            in_part(root, file.path, capture.left_out)
             for file in files
             for capture in file.value
             if capture.left_out
@@ -77,6 +93,18 @@ class Timeline:
     def operators(self) -> "pa.Table":
         """Calls, self time and total time for each role, rank and name."""
         return to_arrow(Operator, self.operator_rows)
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the figures should know."""
+        return [self.clock.caveat] if self.clock.caveat else []
+
+    def analysis(self) -> dict[str, Any]:
+        return {
+            "ranks": [row._asdict() for row in self.rank_rows],
+            "stages": [row._asdict() for row in self.stage_rows],
+            "operators": [row._asdict() for row in self.operator_rows],
+        }
 
     @cached_property
     def clock(self) -> Clock:
@@ -128,9 +156,14 @@ class Timeline:
 
     def top_operators(self, count: int) -> list[Operator]:
         """Over all ranks, by self time. A collective has none, and counts with its total."""
+        return self._costliest[:count]
+
+    @cached_property
+    def _costliest(self) -> list[Operator]:
         rows = [row for row in _sum_operators(self.captures) if row.kind != "annotation"]
-        rows.sort(key=lambda row: -(row.total_ms if row.kind == "collective" else row.self_ms))
-        return rows[:count]
+        return sorted(
+            rows, key=lambda row: -(row.total_ms if row.kind == "collective" else row.self_ms)
+        )
 
 
 @view("timeline", ".json")

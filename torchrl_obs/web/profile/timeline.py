@@ -7,7 +7,9 @@ from torchrl_obs.profile.timeline.findings import notable_stages, stragglers, wi
 from torchrl_obs.profile.timeline.timeline import Timeline
 from torchrl_obs.web.formats import duration
 from torchrl_obs.web.profile.timeline_figures import figures
+from torchrl_obs.web.profile.writing import write_picture
 
+HEADING = "Profile timeline"
 TEMPLATE = "profile/timeline.html"
 _STRAGGLERS, _STAGES, _OPERATORS, _RANKS = 6, 60, 20, 10_000
 
@@ -16,8 +18,8 @@ def timeline_values(timeline: Timeline) -> dict[str, Any]:
     lanes, usage = zip(*figures(timeline), strict=True)
     epoch = timeline.clock.epoch_ns
     return {
-        "heading": "Profile timeline",
-        "folder": timeline.folder.name,
+        "heading": HEADING,
+        "folder": timeline.root.name,
         "problems": timeline.problems,
         "formats": sorted({file.format for file in timeline.files}),
         "file_count": len(timeline.files),
@@ -37,17 +39,14 @@ def timeline_values(timeline: Timeline) -> dict[str, Any]:
 
 
 @view("timeline", ".html")
-def write_page(timeline: Timeline, file: BinaryIO) -> None:
+def write_html(timeline: Timeline, file: BinaryIO) -> None:
     from torchrl_obs.web.render import render_standalone
 
     file.write(render_standalone(TEMPLATE, timeline_values(timeline)).encode())
 
 
 @view("timeline", ".png")
-def write_picture(timeline: Timeline, file: BinaryIO) -> None:
-    from torchrl_obs.web.figures.png import to_png
-
-    notes = [*stragglers(timeline.stage_rows, duration)[:_STRAGGLERS], timeline.clock.caveat]
-    notes += [f"Skipped {problem}" for problem in timeline.problems]
+def write_png(timeline: Timeline, file: BinaryIO) -> None:
+    notes = stragglers(timeline.stage_rows, duration)[:_STRAGGLERS] + timeline.notes
     drawn = [figure for pair in figures(timeline) for figure in pair if figure]
-    file.write(to_png(drawn, f"Timeline of {timeline.folder.name}", list(filter(None, notes))))
+    write_picture(file, HEADING, timeline, notes, drawn)

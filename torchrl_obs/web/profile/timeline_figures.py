@@ -18,7 +18,7 @@ Lane = tuple[str, int]
 # At 33 bytes each, and shared evenly by the captures.
 MAX_SPANS = 150_000
 MAX_DEPTH = 3
-_LANES_IN_VIEW, _NAMED = 16, 6
+_LANES_IN_VIEW, _NAMED = 6, 6  # A lane with stages and waits is several rows high.
 _MAX_NAMES = 5000
 _MAX_NAME_LENGTH = 120
 _GREY, _BLUE, _ORANGE = -1, 0, 1

@@ -5,15 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from torchrl_obs.cli.inputs import JsonFlag
-from torchrl_obs.cli.profile_options import present_report
-from torchrl_obs.cli.profiling import (
+from torchrl_obs.cli.profile_options import (
     FolderArgument,
     ForceFlag,
     OutputOption,
     RayOption,
     WorkersOption,
-    parsing,
 )
+from torchrl_obs.cli.profiling import parsing, present_report
 
 if TYPE_CHECKING:
     from torchrl_obs.profile.report import Report
@@ -42,4 +41,4 @@ def check(
         with parsing(workers, ray) as where:
             return check_profiles(folder, keywords=keyword or KEYWORDS, **where)
 
-    present_report("check", "file", run, output, force, as_json)
+    present_report("check", run, output, force, as_json)

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from torchrl_obs.cli import profile_options as options
-from torchrl_obs.cli import profiling
-from torchrl_obs.cli.screen import tell
+from torchrl_obs.cli.profiling import parsing, present
 from torchrl_obs.cli.startup import keep_arrow_from_pandas
 
 if TYPE_CHECKING:
@@ -14,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def experts(
-    folder: profiling.FolderArgument,
+    folder: options.FolderArgument,
     step: Annotated[
         list[str] | None, typer.Option(metavar="N", help="Only these steps, as in 1,5 or 1-3.")
     ] = None,
@@ -25,23 +24,17 @@ def experts(
         typer.Option(help="Whether the dumps hold token counts or their running totals."),
     ] = "auto",
     gmm_per_layer: Annotated[
-        int | None,
-        typer.Option(
-            min=1,
-            max=1000,
-            metavar="N",
-            help="Grouped multiplications in a layer. Default: what the dumps show, or 3.",
-        ),
-    ] = None,
-    output: profiling.OutputOption = None,
-    force: profiling.ForceFlag = False,
-    workers: profiling.WorkersOption = None,
-    ray: profiling.RayOption = None,
+        int, typer.Option(min=1, metavar="N", help="Grouped multiplications in a layer.")
+    ] = 3,
+    output: options.OutputOption = None,
+    force: options.ForceFlag = False,
+    workers: options.WorkersOption = None,
+    ray: options.RayOption = None,
     as_json: options.RowsFlag = False,
-    summary: options.SummaryFlag = False,
+    analysis: options.AnalysisFlag = False,
 ) -> None:
     """Show the tokens that each expert got, and the imbalance of each layer."""
-    from torchrl_obs.cli.views.experts import print_experts, print_summary
+    from torchrl_obs.cli.views.profile_experts import print_experts
     from torchrl_obs.profile.experts.reading import read_experts
 
     steps, ranks = options.numbers("--step", step), options.numbers("--rank", rank)
@@ -49,7 +42,7 @@ def experts(
         keep_arrow_from_pandas()
 
     def read() -> "ExpertLoad":
-        with profiling.parsing(workers, ray) as where:
+        with parsing(workers, ray) as where:
             return read_experts(
                 folder,
                 steps=steps,
@@ -60,7 +53,4 @@ def experts(
                 **where,
             )
 
-    show, as_rows = print_summary if summary else print_experts, as_json and not summary
-    load = profiling.present("experts", read, show, output, force, as_rows)
-    for note in load.notes if as_rows else ():
-        tell(note)
+    present("experts", read, print_experts, output, force, as_json, analysis)

@@ -3,8 +3,7 @@
 from typing import TYPE_CHECKING
 
 from torchrl_obs.cli import profile_options as options
-from torchrl_obs.cli import profiling
-from torchrl_obs.cli.screen import tell
+from torchrl_obs.cli.profiling import parsing, present
 from torchrl_obs.cli.startup import keep_arrow_from_pandas
 
 if TYPE_CHECKING:
@@ -12,28 +11,25 @@ if TYPE_CHECKING:
 
 
 def memory(
-    folder: profiling.FolderArgument,
+    folder: options.FolderArgument,
     rank: options.RankOption = None,
     role: options.RoleOption = None,
-    output: profiling.OutputOption = None,
-    force: profiling.ForceFlag = False,
-    workers: profiling.WorkersOption = None,
-    ray: profiling.RayOption = None,
+    output: options.OutputOption = None,
+    force: options.ForceFlag = False,
+    workers: options.WorkersOption = None,
+    ray: options.RayOption = None,
     as_json: options.RowsFlag = False,
-    summary: options.SummaryFlag = False,
+    analysis: options.AnalysisFlag = False,
 ) -> None:
     """Show each device's memory over time, its peak, and what was live at the peak."""
-    from torchrl_obs.cli.views.memory import print_memory, print_summary
+    from torchrl_obs.cli.views.profile_memory import print_memory
     from torchrl_obs.profile.memory.reading import read_memory
 
     ranks = options.numbers("--rank", rank)
     keep_arrow_from_pandas()
 
     def read() -> "MemoryProfile":
-        with profiling.parsing(workers, ray) as where:
+        with parsing(workers, ray) as where:
             return read_memory(folder, ranks=ranks, roles=role or None, **where)
 
-    show, as_rows = print_summary if summary else print_memory, as_json and not summary
-    profile = profiling.present("memory", read, show, output, force, as_rows)
-    for note in profile.notes if as_rows else ():
-        tell(note)
+    present("memory", read, print_memory, output, force, as_json, analysis)

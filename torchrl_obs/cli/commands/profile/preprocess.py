@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from torchrl_obs.cli.inputs import JsonFlag
-from torchrl_obs.cli.profile_options import present_report
-from torchrl_obs.cli.profiling import ForceFlag, OutputOption, RayOption, parsing
+from torchrl_obs.cli.profile_options import ForceFlag, OutputOption, RayOption
+from torchrl_obs.cli.profiling import parsing, present_report
 
 if TYPE_CHECKING:
     from torchrl_obs.profile.report import Report
@@ -29,4 +29,4 @@ def preprocess(
         with parsing(workers, ray) as where:
             return preprocess_captures(folder, **where)
 
-    present_report("preprocess", "capture", run, output, force, as_json)
+    present_report("preprocess", run, output, force, as_json)

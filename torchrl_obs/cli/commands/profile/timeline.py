@@ -1,23 +1,15 @@
 """``torchrl-obs profile timeline``."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
+from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 import typer
 
-from torchrl_obs.cli.profiling import (
-    FolderArgument,
-    ForceFlag,
-    OutputOption,
-    RayOption,
-    WorkersOption,
-    parsing,
-    present,
-)
-from torchrl_obs.cli.screen import Screen, print_json, progress, tell
+from torchrl_obs.cli import profile_options as options
+from torchrl_obs.cli.profiling import parsing, present
+from torchrl_obs.cli.screen import progress, tell
 from torchrl_obs.run.export.destination import open_destination
 
 if TYPE_CHECKING:
@@ -25,42 +17,41 @@ if TYPE_CHECKING:
 
 
 def timeline(
-    folder: FolderArgument,
-    output: OutputOption = None,
+    folder: options.FolderArgument,
+    rank: options.RankOption = None,
+    role: options.RoleOption = None,
+    output: options.OutputOption = None,
     perfetto: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Write all events as one .json or .json.gz trace."),
     ] = None,
     top: Annotated[int, typer.Option(min=0, metavar="N", help="Operators to print.")] = 15,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print the summary events as a JSON array.")
-    ] = False,
-    analysis: Annotated[
-        bool, typer.Option("--analysis", help="Print ranks, stages and operators as JSON instead.")
-    ] = False,
-    force: ForceFlag = False,
-    workers: WorkersOption = None,
-    ray: RayOption = None,
+    force: options.ForceFlag = False,
+    workers: options.WorkersOption = None,
+    ray: options.RayOption = None,
+    as_json: options.RowsFlag = False,
+    analysis: options.AnalysisFlag = False,
 ) -> None:
     """Show when each rank ran, which one is slow, and where the time went.
 
     Reads Torch Profiler, MSTX (Ascend) and NVTX (Nsight Systems) traces.
     """
-    from torchrl_obs.cli.views.profile_timeline import show_timeline
+    from torchrl_obs.cli.views.profile_timeline import print_timeline
     from torchrl_obs.profile.timeline.timeline import read_timeline
 
+    ranks = options.numbers("--rank", rank)
     if perfetto and perfetto == output:
         raise typer.BadParameter("--output and --perfetto name the same file")
 
     def read() -> "Timeline":
         is_page = output and output.suffix == ".html"
         with parsing(workers, ray, _prepare_page if is_page else None) as where:
-            return read_timeline(folder, **where)
+            return read_timeline(folder, ranks=ranks, roles=role or None, **where)
 
-    show = partial(_print_analysis if analysis else show_timeline, top=top)
+    show = partial(print_timeline, top=top)
     with ExitStack() as stack:
         merged = perfetto and stack.enter_context(open_destination(perfetto.expanduser(), force))
-        result = present("timeline", read, show, output, force, as_json and not analysis)
+        result = present("timeline", read, show, output, force, as_json, analysis)
         if perfetto and merged:
             _merge(result, merged, is_gzipped=perfetto.suffix == ".gz")
     if perfetto:
@@ -73,16 +64,6 @@ def _prepare_page() -> None:
 
     prepare("base.html", "profile/timeline.html", "profile/timeline_body.html")
     assets()
-
-
-def _print_analysis(screen: Screen, timeline: "Timeline", top: int) -> None:
-    tables: dict[str, Sequence[Any]] = {
-        "ranks": timeline.rank_rows,
-        "stages": timeline.stage_rows,
-        "operators": timeline.operator_rows,
-        "problems": timeline.problems,
-    }
-    print_json({name: [row._asdict() for row in rows] for name, rows in tables.items()})
 
 
 def _merge(timeline: "Timeline", file: BinaryIO, is_gzipped: bool) -> None:

@@ -28,7 +28,7 @@ from torchrl_obs.profile.timeline.operators import CallTree
 FORMAT = "MSTX"
 _TRACE = Path(ASCEND_OUTPUT, "trace_view.json")
 _INFO_KEYS = ("config", "start_info", "end_info", "torch_npu_version", "cann_version", "rank_id")
-_NO_ARGS = "without args"
+_NO_ARGS = " without args"  # Added to the category.
 
 
 class _Args(msgspec.Struct, gc=False):
@@ -61,7 +61,7 @@ def parse(path: Path) -> list[Capture]:
     events, processes = _read(path)
     if (pid := processes.get("Overlap Analysis")) is None:
         raise ProfileError("It has no Overlap Analysis. Capture at level 0 or above.")
-    analysed = events.where(lambda label: label.pid == pid and label.cat != _NO_ARGS)
+    analysed = events.where(lambda label: label.pid == pid and not label.cat.endswith(_NO_ARGS))
     if not analysed.any():
         raise ProfileError("Its Overlap Analysis has no event with args, ts and dur.")
     interval = int(events.start[analysed].min()), int(events.end[analysed].max())
@@ -73,7 +73,9 @@ def parse(path: Path) -> list[Capture]:
 
     def kind(label: Label) -> str | None:
         on_device = label.pid == processes.get("Ascend Hardware", ())
-        return "kernel" if on_device else kind_of(label)
+        return (
+            "kernel" if on_device else kind_of(label._replace(cat=label.cat.removesuffix(_NO_ARGS)))
+        )
 
     tree = CallTree(events, kind)
     capture.operators = tree.operators()
@@ -117,8 +119,8 @@ def _read(path: Path) -> tuple[Columns, dict[str, int | str | None]]:
             if event.ph == "M" and isinstance(event.args, _Args):
                 processes.setdefault(str(event.args.name), event.pid)
             elif event.ph == "X" and (interval := _interval(event)):
-                if not (event.cat or isinstance(event.args, _Args)):
-                    event.cat = _NO_ARGS
+                if not isinstance(event.args, _Args):
+                    event.cat += _NO_ARGS
                 timed.append(event)
                 times.append(interval)
         collector.add(timed, *np.array(times, np.int64).reshape(-1, 2).T.copy())

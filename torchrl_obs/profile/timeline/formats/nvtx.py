@@ -88,18 +88,15 @@ def parse(path: Path) -> list[Capture]:
     captures = _captures(ranges, tables.rank, named[1] if named else path.name.partition(".")[0])
     _measure(captures, _kernels(tables, tables.origin))
     if faults:
-        captures[
-            0
-        ].left_out = (
-            f"{len(faults)} of its {len(tables.ranges)} ranges, as {faults[0]}. The rest is read."
-        )
+        count = f"{len(faults)} of its {len(tables.ranges)} ranges"
+        captures[0].left_out = f"{count} cannot be read: {faults[0]}."
     return captures
 
 
 @check(FORMAT, is_nvtx)
 def check_export(path: Path) -> Iterator[str]:
     if left_out := parse(path)[0].left_out:
-        yield f"The timeline skips {left_out}"
+        yield left_out
 
 
 def _times(line: _Line) -> tuple[int, int] | None:

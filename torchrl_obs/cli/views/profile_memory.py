@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from torchrl_obs.cli.screen import Screen, Styled, print_json
+from torchrl_obs.cli.screen import Screen, Styled
 from torchrl_obs.cli.views.cells import sparkline
 from torchrl_obs.profile.memory.parts import parts_of
 from torchrl_obs.profile.memory.profile import Device, MemoryProfile
@@ -32,23 +32,13 @@ def print_memory(screen: Screen, profile: MemoryProfile) -> None:
         ],
     )
     if len(shown) < len(devices):
-        screen.note(f"And {len(devices) - len(shown):,} more, which --summary lists.")
+        screen.note(f"And {len(devices) - len(shown):,} more, which --analysis lists.")
     for label, _, usage in shown:
         for failure in usage.allocations.failures[:1]:
             screen.line(Styled(f"{label} ran out of memory for {size(failure.size)}.", "bold red"))
     _print_device(screen, devices[0])
     for note in profile.notes:
         screen.note(note)
-
-
-def print_summary(_: Screen, profile: MemoryProfile) -> None:
-    print_json(
-        {
-            "peaks": [device.peak() | {"live": list(device.live())} for device in profile.devices],
-            "notes": profile.notes,
-            "problems": [problem._asdict() for problem in profile.problems],
-        }
-    )
 
 
 def _print_device(screen: Screen, device: Device) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from torchrl_obs.cli.screen import Cell, Screen, Styled, print_json
+from torchrl_obs.cli.screen import Cell, Screen, Styled
 from torchrl_obs.cli.views.cells import counted, sparkline
 from torchrl_obs.profile.experts.dumps import Place
 from torchrl_obs.profile.experts.load import ExpertLoad, Layer, mean_imbalance
@@ -31,16 +31,6 @@ def print_experts(screen: Screen, load: ExpertLoad) -> None:
             f"Expert {worst.busiest_expert} got {worst.busiest_load:,.0f} of {worst.tokens:,.0f} "
             f"tokens, {worst.imbalance:.2f} times the mean."
         )
-
-
-def print_summary(_: Screen, load: ExpertLoad) -> None:
-    print_json(
-        {
-            "layers": [layer._asdict() for layer in load.balance],
-            "notes": load.notes,
-            "problems": [problem._asdict() for problem in load.problems],
-        }
-    )
 
 
 def _row(load: ExpertLoad, layers: list[Layer]) -> list[Cell]:
