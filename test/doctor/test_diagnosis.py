@@ -206,3 +206,13 @@ def test_a_run_that_samples_and_takes_no_step(tmp_path, steps, rounds, rewards, 
             rec.log_step(step, reward_mean=np.mean(batch), **{"rollout/num_rollouts": 4})
     found = [(f.severity, f.onset_step) for f in diagnose(tmp_path) if f.signature == "no_learning"]
     assert found == ([(severity, steps)] if severity else [])
+
+
+def test_the_time_before_a_resume_is_no_stall(tmp_path, monkeypatch):
+    yesterday = time.time() - 86_400
+    with Recorder(tmp_path) as rec, monkeypatch.context() as patch:
+        for step in range(50):
+            patch.setattr(time, "time", lambda step=step: yesterday + step)
+            rec.log_step(step, reward_mean=step)
+    with Recorder(tmp_path, start_step=49):
+        assert diagnose(tmp_path) == []

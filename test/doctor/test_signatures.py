@@ -317,3 +317,11 @@ def test_a_check_without_its_data_does_not_pass():
     assert "the run has 3" in reasons["kl_blowup"]
     assert {"truncation", "degenerate_groups"} <= reasons.keys()
     assert len(reasons.keys() | set(report.passed)) == len(reasons) + len(report.passed) == 24
+
+
+@pytest.mark.parametrize(("cut_off", "expected"), [(1.0, "warning"), (0.02, None)])
+def test_paid_padding_up_to_the_limit_is_named_though_the_task_is_learned(cut_off, expected):
+    series = run(response_length=turn(100, 300), eval_reward=turn(0.2, 0.6))
+    series["reward_mean"] = exactly(series["response_length"].values / 100)
+    series["truncated_frac"] = exactly(turn(0.02, cut_off))
+    assert faults(series).get("reward_hack_length") == expected

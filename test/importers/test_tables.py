@@ -292,3 +292,10 @@ def test_a_row_for_each_name_takes_little_memory(saved):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 30e6
+
+
+def test_parquet_in_a_folder_whose_name_is_not_utf8(tmp_path):
+    (folder := tmp_path / "caf\udce9").mkdir()
+    with (folder / "log.parquet").open("wb") as file:
+        pq.write_table(pa.table({"step": [1, 2], "reward": [0.5, 1.0]}), file)
+    assert Run(folder / "log.parquet").metrics()["reward"].to_pylist() == [0.5, 1.0]

@@ -166,7 +166,7 @@ class Log:
     ) -> None:
         """A moment, such as a ``"checkpoint"`` with its path as the message."""
         step = None if step is None else _checked(step)
-        texts = {"kind": printable(kind), "message": printable(message)}
+        texts = {"kind": printable(kind), "message": printable(without_secrets(message))}
         self.attempts[-1].events.append({"step": step, "time": _moment(time), **texts})
 
     def add_phase(self, step: int, name: str, seconds: float, parent: str | None = None) -> None:

@@ -7,8 +7,8 @@ from torchrl_obs.doctor.observations import MissingDataError, Observations
 from torchrl_obs.doctor.progress import Reward
 from torchrl_obs.doctor.registry import signature
 from torchrl_obs.doctor.rollouts import length_preference
-from torchrl_obs.doctor.spells import Spell, rise
-from torchrl_obs.doctor.statistics import Curve, confidence, correlation
+from torchrl_obs.doctor.spells import MIN_POINTS, Spell, rise
+from torchrl_obs.doctor.statistics import Curve, confidence, correlation, median
 
 
 @signature(
@@ -32,16 +32,18 @@ def reward_hack_length(
     progress, onset = seen.progress, spell.onset_step
     told = f"The mean length rose from {spell.baseline:.4g} to {spell.level:.4g} tokens."
     is_paid = seen.reward is not None and seen.reward.gain(onset)
-    if not is_paid or (seen.held_out and seen.held_out.gain(onset)):
+    is_learning = bool(seen.held_out and seen.held_out.gain(onset))
+    # A model may learn the task and still pad each answer until it is cut off.
+    if not is_paid or (is_learning and not _is_cut_off(seen)):
         return None
     link = _link(seen, length, reward, spell)
     if link >= (preference if grown else (1 + preference) / 2):
         told += f" The reward follows it, with a correlation of {link:.2f}."
-    elif grown and seen.held_out:
+    elif grown and seen.held_out and not is_learning:
         told += " The training reward rose with it, and the held-out reward did not."
     else:
         return None
-    is_lost = progress.harm(onset) is not None
+    is_lost = not is_learning and progress.harm(onset) is not None
     if is_lost:
         told += f" {progress.describe(onset)}"
     return spell.symptom("critical" if is_lost else "warning", told, correlation=link)
@@ -86,6 +88,11 @@ def _end_of_gains(reward: Reward) -> int:
         return 0
     starts = (level.first_step for level in reward.curve.stretches[1:])
     return next((step for step in starts if not reward.gain(step, by=0.05)), reward.now.last_step)
+
+
+def _is_cut_off(seen: Observations) -> bool:
+    shares = seen.get("truncated_frac")
+    return shares is not None and median(shares.values[-MIN_POINTS:]) >= 0.9
 
 
 def _link(seen: Observations, length: Curve, reward: Curve, spell: Spell) -> float:

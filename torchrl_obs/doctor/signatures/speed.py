@@ -158,7 +158,8 @@ def run_stalled(
     gaps = np.diff(times.values)
     usual, longest = median(gaps), float(gaps.max())
     limit = max(silence * usual, min_seconds)
-    quiet = time.time() - float(times.values.max())
+    resumed_at = seen.run.attempts()[-1].lead.info.started if status == "running" else 0
+    quiet = time.time() - max(float(times.values.max()), resumed_at)
     # Evaluations and checkpoints have shown how long a pause can be in this run.
     if status == "running" and quiet >= max(limit, 1.5 * min(longest, 10 * limit)):
         told = f"Nothing has been logged for {quiet:,.0f} s, and a step takes {usual:.3g} s."

@@ -21,7 +21,7 @@ def read_rows(source: Source) -> Iterator[dict[str, Any]]:
     import pyarrow.parquet as pq
 
     try:
-        with pq.ParquetFile(source.path) as file:
+        with source.path.open("rb") as raw, pq.ParquetFile(raw) as file:
             _check_size(source, file.metadata)
             names, counted = _names(file), _counted_index(file)
             rows_at_once = 1 + _VALUES_AT_ONCE // max(16, len(names))
@@ -38,7 +38,11 @@ def read_numbers(source: Source) -> pa.Table | None:
     """``None`` unless every column is numeric and the file is sound."""
     import pyarrow.parquet as pq
 
-    with suppress(pa.ArrowException, OSError, ValueError), pq.ParquetFile(source.path) as file:
+    with (
+        suppress(pa.ArrowException, OSError, ValueError),
+        source.path.open("rb") as raw,
+        pq.ParquetFile(raw) as file,
+    ):
         names = _names(file)
         kinds = [field.type for field in file.schema_arrow if field.name in names]
         are_numbers = all(pa.types.is_integer(k) or pa.types.is_floating(k) for k in kinds)
