@@ -18,7 +18,13 @@ from torchrl_obs.web.figures import Lines
 from torchrl_obs.web.figures.thinning import curve
 from torchrl_obs.web.labels import MAIN_SIGNALS, Label, metric_unit, signal_label
 from torchrl_obs.web.registry import Page, chart, page
-from torchrl_obs.web.series import NOTHING, metric_series, signal_series, step_extent
+from torchrl_obs.web.series import (
+    NOTHING,
+    metric_series,
+    signal_series,
+    signal_sources,
+    step_extent,
+)
 from torchrl_obs.web.visit import Visit
 
 # As many as the palette has colours.
@@ -71,11 +77,12 @@ def compare_page(visit: Visit) -> Page:
 
 @chart("compared-signal")
 def signal_overlay(visit: Visit, name: str) -> Lines:
-    figure = _overlay(visit, signal_label(name), lambda run: signal_series(run).get(name, NOTHING))
-    if name == "kl":
-        logged = [signal_series(each.run) for each in _opened(visit)[0]]
-        if len({"kl_per_sequence" in signals for signals in logged if "kl" in signals}) > 1:
-            figure.note = f"Some log it per token, and some per sequence. {figure.note}".strip()
+    sources = (signal_sources(each.run) for each in _opened(visit)[0])
+    labels = {signal_label(name, found) for found in sources if name in found}
+    label = next(iter(labels)) if len(labels) == 1 else signal_label(name)
+    figure = _overlay(visit, label, lambda run: signal_series(run).get(name, NOTHING))
+    if len(labels) > 1:
+        figure.note = f"Some log it per token, and some per sequence. {figure.note}".strip()
     return figure
 
 

@@ -112,7 +112,9 @@ class FigureView {
       this.slot.style.colorScheme = theme().name; // Paper is light, whatever the canvas is.
       const [first, last] = this.dataExtent ?? [Infinity];
       const isBeyond = !this.isStale && (first > scene.x[1] || last < scene.x[0]);
-      this.#writeCaption(isBeyond ? "no values in view" : scene.remark);
+      const hasMore = rows?.tops.at(-1) > scene.height;
+      const remark = hasMore ? `scroll the names for all ${rows.labels.length} rows` : scene.remark;
+      this.#writeCaption(isBeyond ? "no values in view" : remark);
       this.#writeLegend();
       this.overlay.firstChild.replaceChildren(...markLines(figure.marks, scene));
       const taken = await this.canvas.show(scene);
