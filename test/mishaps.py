@@ -10,8 +10,9 @@ import resource
 import shutil
 import signal
 import sys
-import tempfile
 import traceback
+
+import uvicorn
 
 from torchrl_obs.cli import main
 
@@ -62,12 +63,17 @@ def deleted(number):
     at_access(number, lambda: shutil.rmtree("in"))
 
 
+def stop_once_serving(server, serve=uvicorn.Server.main_loop):
+    signal.raise_signal(signal.SIGINT)
+    return serve(server)
+
+
 def in_child(folder, arguments, mishap):
     os.chdir(folder)
     os.environ.update(HOME=folder, XDG_STATE_HOME=f"{folder}/out", XDG_CONFIG_HOME=f"{folder}/out")
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.alarm(120)
-    sys.argv[1:] = arguments
+    sys.argv[1:], uvicorn.Server.main_loop = arguments, stop_once_serving
     if mishap:
         globals()[mishap[0]](*mishap[1:])
     try:
@@ -80,26 +86,18 @@ def in_child(folder, arguments, mishap):
 
 def run(job):
     reader, writer = os.pipe()
-    with tempfile.TemporaryFile() as password:
-        password.write(b"a password\n")
-        password.seek(0)
-        if not (child := os.fork()):
-            try:
-                sys.stdin = open(password.fileno())  # noqa: SIM115
-                os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-                os.dup2(writer, 2)
-                in_child(**job)
-            except BaseException:  # noqa: BLE001
-                traceback.print_exc()
-            finally:
-                os._exit(99)
+    if not (child := os.fork()):
+        try:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+            os.dup2(writer, 2)
+            in_child(**job)
+        except BaseException:  # noqa: BLE001
+            traceback.print_exc()
+        finally:
+            os._exit(99)
     os.close(writer)
     with open(reader, errors="backslashreplace") as errors:
-        said = ""
-        for line in errors:
-            said += line
-            if line.startswith("Serving"):
-                os.kill(child, signal.SIGINT)
+        said = errors.read()
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), said
 
 

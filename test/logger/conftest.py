@@ -53,7 +53,7 @@ class TinyChat:
     def wrapper(self, **options):
         return TransformersWrapper(self.model, tokenizer=self.tokenizer, **options)
 
-    def collector(self, steps=1, pad_output=False, **options):
+    def collector(self, steps=1, pad_output=False, max_turns=1, **options):
         def prompts():
             while True:
                 yield lazy_stack([TensorDict(query="a"), TensorDict(query="b b a")])
@@ -70,7 +70,7 @@ class TinyChat:
             },
         )
         return LLMCollector(
-            env.append_transform(StepCounter(1)).append_transform(CountLetter()),
+            env.append_transform(StepCounter(max_turns)).append_transform(CountLetter()),
             policy=policy,
             dialog_turns_per_batch=8 * steps,
             track_policy_version=True,

@@ -165,3 +165,12 @@ def test_the_history_is_shown_in_any_container(chat, convert):
     spy = Spy()
     PostTrainingLogger(spy, strict=True).log_rollouts([getattr(row, convert)() for row in rows[:4]])
     assert "user: a\n--- response ---" in spy.texts[0][1]
+
+
+def test_rollouts_that_the_collector_cuts_in_two(chat):
+    batches = iter(chat.collector(steps=2, max_turns=4))
+    first, second = next(batches), next(batches)
+    obs = PostTrainingLogger(strict=True)
+    assert obs.log_rollouts(first) == {"rollout/num_rollouts": 0, "rollout/unfinished": 8}
+    total = (first["next", "reward"] + second["next", "reward"]).sum().item()
+    assert obs.log_rollouts(second)["rollout/reward_mean"] == total / 8
