@@ -4,7 +4,7 @@ import random
 import pytest
 
 from torchrl_obs import Recorder, Run
-from torchrl_obs.run.search import find_samples
+from torchrl_obs.run.rollouts.search import find_samples
 
 TURNS = [
     {"role": "system", "content": "Be brief."},

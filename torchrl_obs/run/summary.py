@@ -17,8 +17,8 @@ from torchrl_obs.run.location import BEFORE_NAME
 from torchrl_obs.run.merge import union_of
 from torchrl_obs.run.parts import Part
 from torchrl_obs.run.phase_times import phase_times
+from torchrl_obs.run.rollouts.search import find_samples
 from torchrl_obs.run.run import Run
-from torchrl_obs.run.search import find_samples
 from torchrl_obs.run.strict_json import to_json, to_objects
 from torchrl_obs.run.trend import bucket_starts, trend
 

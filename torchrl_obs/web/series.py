@@ -4,8 +4,8 @@ import numpy as np
 
 from torchrl_obs.doctor.rollout_signals import COLUMNS, rollout_signals
 from torchrl_obs.recording.metric_frames import Series
-from torchrl_obs.run.column_cache import ColumnCache
 from torchrl_obs.run.columns import each_column, metric_steps
+from torchrl_obs.run.rollouts.column_cache import ColumnCache
 from torchrl_obs.web.catalog import OpenRun
 from torchrl_obs.web.figures import Window
 

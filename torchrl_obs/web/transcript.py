@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from torchrl_obs.run.conversation import conversation
-from torchrl_obs.run.rollout_columns import spellings
+from torchrl_obs.run.rollouts.columns import spellings
+from torchrl_obs.run.rollouts.conversation import conversation
 from torchrl_obs.run.strict_json import to_json
 
 _AROUND_MATCH, _LEAST_FOLD = 150, 200

@@ -12,7 +12,7 @@ from torchrl_obs.cli.views.sections import print_problems
 from torchrl_obs.run.synthetic import is_synthetic
 
 if TYPE_CHECKING:
-    from torchrl_obs.run.search import Found
+    from torchrl_obs.run.rollouts.search import Found
 
 _WINDOW = 10
 _COLUMNS = {
@@ -46,7 +46,7 @@ def samples(
     as_json: JsonFlag = False,
 ) -> None:
     """Read, rank and search a run's rollouts."""
-    from torchrl_obs.run.search import find_samples
+    from torchrl_obs.run.rollouts.search import find_samples
     from torchrl_obs.run.strict_json import to_objects
     from torchrl_obs.run.summary import nearest_steps
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from torchrl_obs.cli.screen import Cell, Screen, Styled
 from torchrl_obs.cli.views.cells import as_text
-from torchrl_obs.run.conversation import conversation
+from torchrl_obs.run.rollouts.conversation import conversation
 from torchrl_obs.text import printable, shorten
 
 _CHARACTERS = 600

@@ -4,8 +4,8 @@ import weakref
 
 import numpy as np
 
-from torchrl_obs.run.distribution import Distribution, distribution
-from torchrl_obs.run.rollout_index import RolloutIndex
+from torchrl_obs.run.rollouts.distribution import Distribution, distribution
+from torchrl_obs.run.rollouts.index import RolloutIndex
 from torchrl_obs.run.segments import EVERY_STEP, StepRange
 from torchrl_obs.web import formats
 from torchrl_obs.web.catalog import OpenRun

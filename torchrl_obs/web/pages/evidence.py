@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from torchrl_obs.run.rollout_index import Rollout, RolloutIndex
+from torchrl_obs.run.rollouts.index import Rollout, RolloutIndex
 from torchrl_obs.web.catalog import OpenRun
 from torchrl_obs.web.pages.distributions import rollout_index
 

@@ -10,10 +10,10 @@ from torchrl_obs.doctor.findings import Finding
 from torchrl_obs.recording.arrays import as_numpy
 from torchrl_obs.recording.metric_frames import WALL_TIME
 from torchrl_obs.run.columns import metric_steps
-from torchrl_obs.run.groups import groups_of
-from torchrl_obs.run.rollout_index import RolloutIndex
+from torchrl_obs.run.rollouts.groups import groups_of
+from torchrl_obs.run.rollouts.index import RolloutIndex
+from torchrl_obs.run.rollouts.search import Query
 from torchrl_obs.run.run import Run
-from torchrl_obs.run.search import Query
 from torchrl_obs.run.segments import StepRange
 from torchrl_obs.run.summary import around, metrics_at, nearest_steps
 from torchrl_obs.text import shorten

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from torchrl_obs.run import rollout_columns as columns
-from torchrl_obs.run.blocks import Block
 from torchrl_obs.run.parts import Part, schema_of
+from torchrl_obs.run.rollouts import columns
+from torchrl_obs.run.rollouts.blocks import Block
 from torchrl_obs.run.segments import EVERY_STEP, StepRange
 
 

@@ -10,11 +10,20 @@ import numpy as np
 import pyarrow.compute as pc
 
 from torchrl_obs.recording.metric_frames import Series
-from torchrl_obs.run import rollout_columns as columns
-from torchrl_obs.run.blocks import Block, Blocks
-from torchrl_obs.run.groups import mean_and_spread
+from torchrl_obs.run.rollouts import columns
+from torchrl_obs.run.rollouts.blocks import Block, Blocks
+from torchrl_obs.run.rollouts.groups import mean_and_spread
+from torchrl_obs.run.rollouts.search import (
+    Counts,
+    Place,
+    Query,
+    counted,
+    fetch,
+    matching,
+    place_of,
+    rank,
+)
 from torchrl_obs.run.run import Run
-from torchrl_obs.run.search import Counts, Place, Query, counted, fetch, matching, place_of, rank
 from torchrl_obs.run.strict_json import to_objects
 from torchrl_obs.signals import COMPONENT_PREFIX
 

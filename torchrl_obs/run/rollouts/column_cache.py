@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from torchrl_obs.recording.layout import Stream
-from torchrl_obs.run.blocks import Block, Blocks
 from torchrl_obs.run.parts import Part, schema_of
+from torchrl_obs.run.rollouts.blocks import Block, Blocks
 from torchrl_obs.run.run import Run
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchrl_obs.run import rollout_columns as columns
-from torchrl_obs.run.blocks import Block
+from torchrl_obs.run.rollouts import columns
+from torchrl_obs.run.rollouts.blocks import Block
 
 
 class Group(NamedTuple):

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchrl_obs.run import rollout_columns as columns
-from torchrl_obs.run.blocks import Block
+from torchrl_obs.run.rollouts import columns
+from torchrl_obs.run.rollouts.blocks import Block
 from torchrl_obs.run.segments import EVERY_STEP, StepRange
 
 _MOST_LEVELS, _BINS, _SAMPLE = 8, 24, 1024

@@ -1,0 +1,1 @@
+"""Questions about a run's rollouts: search, ranking, groups and distributions."""
