@@ -22,6 +22,7 @@ model:
 task:
   prompts: null  # a .jsonl or .txt file
   reward: null  # file.py:name or module:name
+  eval_reward: null  # a second grader, which is logged and never trained on
   success_threshold: 1.0  # the reward that counts as a pass in rollout/pass_at_*
 
 rollout:

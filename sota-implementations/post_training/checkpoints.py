@@ -18,6 +18,8 @@ from torchrl_obs import diagnose
 from torchrl_obs.guard import Guard
 
 CONFIG_FILE, STATE_FILE = "config.yaml", "training_state.pt"
+# The doctor needs about this many values of a curve after an onset to tell it from noise.
+ROUNDS_TO_SEE_A_FAILURE = 20
 
 
 @dataclass
@@ -76,9 +78,12 @@ def list_checkpoints(run_dir: Path) -> list[Path]:
 
 
 def delete_old_checkpoints(cfg: DictConfig) -> None:
-    old = list_checkpoints(Path(cfg.run_dir))[: -cfg.checkpoint.keep]
-    # A halt comes some time after the onset, and the way back must still be there by then.
-    spared = _last_before_each_failure(cfg) if cfg.halt and old else set()
+    """All but the newest, and those that a run which has gone wrong would go back to."""
+    saved = list_checkpoints(Path(cfg.run_dir))
+    old = set(saved[: -cfg.checkpoint.keep])
+    if cfg.halt:
+        old -= _before_unseen_failures(saved)
+    spared = _last_before_each_failure(cfg) if old else set()
     for checkpoint in old:
         if checkpoint.name not in spared:
             shutil.rmtree(checkpoint)
@@ -96,6 +101,15 @@ def set_aside_after(checkpoint: Path, run_dir: Path) -> None:
     for later in list_checkpoints(run_dir):
         if later.name > checkpoint.resolve().name:
             later.rename(later.with_name(prefix + later.name))
+
+
+def _before_unseen_failures(saved: list[Path]) -> set[Path]:
+    """The first of this stretch of rounds and of the last, so that one is always old enough."""
+    first: dict[int, Path] = {}
+    for checkpoint in saved:
+        rounds = int(checkpoint.name.removeprefix("round-"))
+        first.setdefault((rounds - 1) // ROUNDS_TO_SEE_A_FAILURE, checkpoint)
+    return {checkpoint for stretch, checkpoint in first.items() if stretch >= max(first) - 1}
 
 
 def _last_before_each_failure(cfg: DictConfig) -> set[str]:

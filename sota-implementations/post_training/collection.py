@@ -19,6 +19,7 @@ from post_training.config import round_size
 from post_training.errors import RunError
 from post_training.policy import Policy
 from post_training.prompts import shuffled_forever
+from post_training.rewards import Reward
 from post_training.scoring import (
     REF_LOG_PROBS,
     RESPONSE_MASK,
@@ -103,16 +104,22 @@ class Generate(TensorDictModuleBase):
             ) from error
 
 
+def grade(
+    rollouts: TensorDictBase, task: Task, reward: Reward
+) -> list[tuple[float, dict[str, float]]]:
+    return [
+        reward(row["text", "response"], task.prompts[row["prompt_index"]])
+        for row in rollouts.unbind(0)
+    ]
+
+
 class RewardResponses(Transform):
     def __init__(self, task: Task) -> None:
         super().__init__()
         self.task = task
 
     def _step(self, batch: TensorDictBase, next_batch: TensorDictBase) -> TensorDictBase:
-        scores = [
-            self.task.reward(row["text", "response"], self.task.prompts[row["prompt_index"]])
-            for row in batch.unbind(0)
-        ]
+        scores = grade(batch, self.task, self.task.reward)
         next_batch["reward"] = _column([total for total, _ in scores])
         for name in sorted({name for _, components in scores for name in components}):
             values = [components.get(name, math.nan) for _, components in scores]

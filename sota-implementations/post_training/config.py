@@ -80,7 +80,7 @@ _RULES: list[tuple[str, Callable[[Any], bool], list[str]]] = [
     (
         "a name or a path",
         lambda v: v is None or (type(v) is str and v != ""),
-        ["model.name", "task.prompts", "task.reward", "doctor_config"],
+        ["model.name", "task.prompts", "task.reward", "task.eval_reward", "doctor_config"],
     ),
 ]
 

@@ -19,6 +19,7 @@ from post_training.checkpoints import TrainingState, delete_old_checkpoints
 from post_training.console import RewardBar
 from post_training.halting import DoctorOptions
 from post_training.learner import Learner, split_batch
+from post_training.run_dir import options_to_record
 from post_training.source import RoundSource
 from post_training.tasks import Task
 from torchrl_obs import PostTrainingLogger
@@ -49,7 +50,7 @@ class Loop:
             run_dir=cfg.run_dir,
             start_step=progress.steps,
             total_steps=self.algorithm.total_steps,
-            config=cfg,
+            config=options_to_record(cfg),
             max_new_tokens=cfg.rollout.max_new_tokens,
             group_size=cfg.rollout.group_size,
             success_threshold=cfg.task.success_threshold,
@@ -86,27 +87,32 @@ class Loop:
     ) -> None:
         """Take a round's optimizer steps. ``buffer/*`` describes ``watched``."""
         train, buffer, progress = self.cfg.train, self.state.buffer, self.state.progress
-        buffer.extend(rollouts)
+        with obs.phase("write_buffer"):
+            buffer.extend(rollouts)
         batches = train.epochs * math.ceil(len(buffer) / train.batch_size)
         for number in range(1, batches + 1):
-            batch = buffer.sample(min(train.batch_size, len(buffer)))
+            with obs.phase("read_buffer"):
+                batch = buffer.sample(min(train.batch_size, len(buffer)))
             progress.rollouts_read += len(batch)
             self.update(batch, obs)
-            obs.log_collection_step(
-                batch,
-                replay_buffer=watched,
-                policy_version=progress.policy_version,
-                data_read_count=progress.rollouts_read,
-                rates=number == batches,  # Only a whole round holds its share of generation.
-            )
+            with obs.phase("log"):
+                obs.log_collection_step(
+                    batch,
+                    replay_buffer=watched,
+                    policy_version=progress.policy_version,
+                    data_read_count=progress.rollouts_read,
+                    rates=number == batches,  # Only a whole round holds its share of generation.
+                )
             progress.policy_version += 1
         buffer.empty(empty_write_count=False)
 
     def update(self, batch: TensorDictBase, obs: PostTrainingLogger) -> None:
         """One optimizer step."""
         progress, accumulation = self.state.progress, self.cfg.train.gradient_accumulation_steps
-        on_policy = bool((batch["next", "policy_version"] == progress.policy_version).all())
-        for micro_batch in split_batch(batch, accumulation):
+        with obs.phase("read_buffer"):
+            on_policy = bool((batch["next", "policy_version"] == progress.policy_version).all())
+            micro_batches = split_batch(batch, accumulation)
+        for micro_batch in micro_batches:
             with obs.phase("train"):
                 loss, per_token = self.learner.backward(micro_batch)
             progress.steps += 1
@@ -117,12 +123,13 @@ class Loop:
             obs.log_training_step(
                 loss, progress.steps, grad_norm=grad_norm, gradient_accumulation_steps=accumulation
             )
-            obs.log_policy(
-                **per_token,
-                # With the weights that sampled, the loss should score just as the sampler did.
-                old_log_probs=per_token["log_probs"] if on_policy else None,
-                clip_epsilon=self.algorithm.clip_epsilon,
-            )
+            with obs.phase("log"):
+                obs.log_policy(
+                    **per_token,
+                    # With the weights that sampled, the loss should score just as the sampler did.
+                    old_log_probs=per_token["log_probs"] if on_policy else None,
+                    clip_epsilon=self.algorithm.clip_epsilon,
+                )
 
     def checkpoint(self, obs: PostTrainingLogger) -> None:
         # A resume does not log earlier steps again, so they must be on disk first.

@@ -14,16 +14,21 @@ from typing import Any
 from post_training.errors import InputError
 from post_training.prompts import Prompt
 
+REWARD_OPTIONS = ["task.reward", "task.eval_reward"]
+_NOT_TRAINED_ON = (
+    "Groups with a missing reward are not trained on; rollout/reward_missing counts such rewards."
+)
+
 RewardFunction = Callable[[str, dict[str, Any]], Any]
 
 log = logging.getLogger(__name__)
 
 
-def load_reward_function(spec: str) -> RewardFunction:
+def load_reward_function(spec: str, option: str) -> RewardFunction:
     """Import ``file.py:name`` or ``module:name``."""
     origin, _, name = spec.rpartition(":")
     if not origin or not name.isidentifier():
-        raise InputError(f"task.reward must be file.py:name or module:name, not {spec!r}")
+        raise InputError(f"{option} must be file.py:name or module:name, not {spec!r}")
     try:
         module = _import_file(Path(origin)) if origin.endswith(".py") else _import_module(origin)
     except Exception as error:
@@ -54,8 +59,8 @@ def _import_module(name: str) -> ModuleType:
 class Reward:
     """Calls a reward function. ``None``, NaN and infinity all become NaN, a missing reward."""
 
-    def __init__(self, function: RewardFunction) -> None:
-        self.function = function
+    def __init__(self, function: RewardFunction, if_missing: str = _NOT_TRAINED_ON) -> None:
+        self.function, self._if_missing = function, if_missing
         self._warned = False
 
     def __call__(self, response: str, prompt: Prompt) -> tuple[float, dict[str, float]]:
@@ -76,10 +81,7 @@ class Reward:
         if math.isnan(total) and not self._warned:
             self._warned = True
             log.warning(
-                "%s: the reward function returned %r. Groups with a missing reward are not "
-                "trained on; rollout/reward_missing counts such rewards.",
-                prompt.source,
-                result,
+                "%s: the reward function returned %r. %s", prompt.source, result, self._if_missing
             )
         return total, components
 

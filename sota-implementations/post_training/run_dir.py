@@ -1,5 +1,6 @@
 """Deciding whether a run starts or resumes, and with which options."""
 
+import copy
 import uuid
 from pathlib import Path
 
@@ -10,9 +11,11 @@ from omegaconf import DictConfig, OmegaConf
 from post_training.checkpoints import CONFIG_FILE, STATE_FILE, list_checkpoints, set_aside_after
 from post_training.config import check_all_take_effect
 from post_training.errors import InputError
+from post_training.rewards import REWARD_OPTIONS
 
 # The reference model is rebuilt from the first two, and steps are counted in the third.
 FIXED_ON_RESUME = ["model.name", "seed", "train.gradient_accumulation_steps"]
+PATH_OPTIONS = ["model.name", "task.prompts", "doctor_config", *REWARD_OPTIONS]
 
 
 def plan_run(cfg: DictConfig) -> tuple[DictConfig, Path | None]:
@@ -29,7 +32,8 @@ def plan_run(cfg: DictConfig) -> tuple[DictConfig, Path | None]:
         cfg = _resumed_options(cfg, checkpoint, ["run_dir", "resume", *given])
     if not sweeping:  # A sweep over both modes gives each job the options of both.
         check_all_take_effect(cfg, given)
-    if cfg.logger.wandb_id is None:
+    is_branch = checkpoint is not None and not _holds(run_dir, checkpoint)
+    if cfg.logger.wandb_id is None or (is_branch and "logger.wandb_id" not in given):
         cfg.logger.wandb_id = uuid.uuid4().hex
     return cfg, checkpoint
 
@@ -45,11 +49,20 @@ def claim_run_dir(cfg: DictConfig, checkpoint: Path | None) -> None:
         set_aside_after(checkpoint, run_dir)
 
 
+def options_to_record(cfg: DictConfig) -> DictConfig:
+    """With paths from the working directory, so that they compare and can be shared."""
+    cfg = copy.deepcopy(cfg)
+    for key in PATH_OPTIONS:
+        if (value := OmegaConf.select(cfg, key)) and Path(value).is_relative_to(Path.cwd()):
+            OmegaConf.update(cfg, key, str(Path(value).relative_to(Path.cwd())))
+    return cfg
+
+
 def _make_paths_absolute(cfg: DictConfig) -> None:
     """The saved options then work from any folder. Model and module names are left alone."""
-    for key in "model.name", "task.prompts", "task.reward", "doctor_config":
+    for key in PATH_OPTIONS:
         if value := OmegaConf.select(cfg, key):
-            path = str(value).rpartition(":")[0] if key == "task.reward" else str(value)
+            path = str(value).rpartition(":")[0] if key in REWARD_OPTIONS else str(value)
             if path and Path(path).expanduser().exists():
                 OmegaConf.update(cfg, key, str(Path(str(value)).expanduser().resolve()))
 
@@ -63,11 +76,15 @@ def _find_checkpoint(resume: bool | str | None, run_dir: Path) -> Path | None:
     checkpoint = Path(str(resume)).expanduser() if resume else None
     if checkpoint is not None and not (checkpoint / STATE_FILE).is_file():
         raise InputError(f"resume={resume} is not a checkpoint, such as RUN/checkpoints/round-N")
-    its_own = checkpoint is not None and checkpoint.resolve() in map(Path.resolve, saved)
+    its_own = checkpoint is not None and _holds(run_dir, checkpoint)
     if (saved or (run_dir / CONFIG_FILE).exists()) and not its_own:
         cure = "continue it with resume=true" if saved else "delete it"
         raise InputError(f"{run_dir} already holds a run: {cure}, or choose another run_dir")
     return checkpoint
+
+
+def _holds(run_dir: Path, checkpoint: Path) -> bool:
+    return checkpoint.resolve() in map(Path.resolve, list_checkpoints(run_dir))
 
 
 def _resumed_options(cfg: DictConfig, checkpoint: Path, given: list[str]) -> DictConfig:

@@ -1,6 +1,7 @@
 """Making one round of rollouts: in the trainer's process in sync mode, and in an actor in async."""
 
 import math
+import statistics
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,9 +11,10 @@ from torchrl.collectors.llm import LLMCollector
 from torchrl.envs import EnvBase
 
 from post_training.algorithm import Algorithm
-from post_training.collection import Generate, PromptLoader, make_env, score
+from post_training.collection import Generate, PromptLoader, grade, make_env, score
 from post_training.config import round_size
 from post_training.policy import Policy
+from post_training.rewards import Reward
 from post_training.tasks import Task
 
 
@@ -65,11 +67,23 @@ class Sampler:
         with self.obs.phase("log_probs"):
             micro_batch_size = math.ceil(train.batch_size / train.gradient_accumulation_steps)
             score(fresh, self.policy, micro_batch_size)
-        return self.algorithm.annotate(fresh)
+        with self.obs.phase("advantage"):
+            return self.algorithm.annotate(fresh)
 
     def make_round(self, collector: LLMCollector, policy_version: int) -> Round:
         fresh = self.collect(collector, policy_version)
         # Logged before selection, after which the reward may always be high.
-        metrics = self.obs.log_rollouts(fresh)
-        selected = self.algorithm.select(fresh)
-        return Round(lazy_stack(selected) if selected else None, metrics.get("rollout/reward_mean"))
+        with self.obs.phase("log"):
+            metrics = self.obs.log_rollouts(fresh)
+        if self.task.eval_reward is not None:
+            with self.obs.phase("evaluate"):
+                self.evaluate(fresh, self.task.eval_reward)
+        with self.obs.phase("advantage"):
+            kept = self.algorithm.select(fresh)
+            selected = lazy_stack(kept) if kept else None
+        return Round(selected, metrics.get("rollout/reward_mean"))
+
+    def evaluate(self, rollouts: TensorDictBase, reward: Reward) -> None:
+        totals = [total for total, _ in grade(rollouts, self.task, reward)]
+        if graded := [total for total in totals if not math.isnan(total)]:
+            self.obs.log_metrics({"eval/reward_mean": statistics.fmean(graded)})

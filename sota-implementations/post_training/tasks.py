@@ -17,6 +17,8 @@ from post_training.rewards import Reward, load_reward_function
 class Task:
     prompts: list[Prompt]
     reward: Reward
+    eval_reward: Reward | None
+    """Grades the same responses, and is never trained on."""
 
 
 def load_task(cfg: DictConfig) -> Task:
@@ -25,12 +27,23 @@ def load_task(cfg: DictConfig) -> Task:
         prompts = echo_prompts() if cfg.model.name is None else sum_prompts()
     else:
         prompts = read_prompts(Path(cfg.task.prompts))
-    return Task(prompts, load_reward(cfg))
+    return with_rewards(prompts, cfg)
 
 
-def load_reward(cfg: DictConfig) -> Reward:
+def with_rewards(prompts: list[Prompt], cfg: DictConfig) -> Task:
+    return Task(prompts, _load_reward(cfg), _load_eval_reward(cfg))
+
+
+def _load_eval_reward(cfg: DictConfig) -> Reward | None:
+    if cfg.task.eval_reward is None:
+        return None
+    function = load_reward_function(cfg.task.eval_reward, "task.eval_reward")
+    return Reward(function, if_missing="eval/reward_mean leaves such responses out.")
+
+
+def _load_reward(cfg: DictConfig) -> Reward:
     if cfg.task.reward is not None:
-        return Reward(load_reward_function(cfg.task.reward))
+        return Reward(load_reward_function(cfg.task.reward, "task.reward"))
     if cfg.task.prompts is not None:
         raise InputError("task.prompts needs a reward function: add task.reward=file.py:name")
     return Reward(echo_reward if cfg.model.name is None else sum_reward)

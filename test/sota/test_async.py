@@ -160,7 +160,8 @@ def test_learns_and_logs_every_process_to_one_run(recipe, start):
     assert curve("buffer/write_count")[-1] == curve("buffer/data_read_count")[-1]
     assert len(curve("weight_sync/latency_s")) > 45
     phases = phases_by_process()
-    assert phases.pop("collector-0") == {"generate", "log_probs", "write_buffer", "load_weights"}
+    making_a_round = {"generate", "log_probs", "advantage", "log"}
+    assert phases.pop("collector-0") == making_a_round | {"write_buffer", "load_weights"}
     (trainer,) = phases.values()
     assert trainer >= {"wait_for_rollouts", "train", "publish_weights", "checkpoint"}
     working = product(intervals("generate", "log_probs", "write_buffer"), intervals("train"))

@@ -12,7 +12,7 @@ import torch
 from omegaconf import OmegaConf
 from post_training.collection import PromptLoader
 from post_training.remote.buffer import RoundBuffer
-from post_training.remote.files import stage_files
+from post_training.remote.files import options_for_collectors, stage_files
 from ray._private import services
 from tensordict import TensorDict
 
@@ -113,6 +113,21 @@ def test_a_cluster_gets_the_rewards_code_and_the_named_data_only(reward):
     staged = {str(file.relative_to("staged")) for file in Path("staged").rglob("*.*")}
     assert "post_training/remote/collector.py" in staged
     assert {name for name in staged if not name.startswith(("post_training", "transf"))} == sent
+
+
+def test_two_reward_files_of_one_name_stay_apart_on_a_cluster():
+    task = {}
+    for option in "reward", "eval_reward":
+        Path(option).mkdir()
+        Path(option, "score.py").write_text(f"# {option}")
+        task[option] = f"{Path(option).resolve()}/score.py:score"
+    Path("staged").mkdir()
+    cfg = OmegaConf.create({"task": task, "ray": {"files": [], "address": "auto"}})
+
+    stage_files(cfg, Path("staged"))
+
+    for option, spec in options_for_collectors(cfg).task.items():
+        assert Path("staged", spec.removesuffix(":score")).read_text() == f"# {option}"
 
 
 def test_collectors_share_out_the_prompts_that_one_would_draw():

@@ -62,13 +62,21 @@ def test_the_checkpoint_of_a_halt_deletes_no_other(train, collapsing_at_once):
 
 def test_the_last_good_checkpoint_outlives_those_saved_before_the_halt(train, collapsing, capsys):
     train("grpo", *collapsing, "halt=true", "checkpoint.every=9", "checkpoint.keep=2")
-    assert rounds_saved()[0] == 18
+    assert 18 in rounds_saved()
     assert rounds_saved()[-1] > 36
     assert "resume=run/checkpoints/round-000018" in capsys.readouterr().out
 
 
+def test_a_way_back_outlives_a_rotation_that_is_quicker_than_the_doctor(
+    train, collapsing_at_once, capsys
+):
+    train("grpo", *collapsing_at_once, "checkpoint.keep=1", "checkpoint.every=3")
+    assert "resume=run/checkpoints/round-000003" in capsys.readouterr().out
+    assert len(rounds_saved()) <= 4
+
+
 def test_a_checkpoint_from_after_the_onset_is_not_offered(train, collapsing_at_once, capsys):
-    train("grpo", *collapsing_at_once, "checkpoint.keep=1", "checkpoint.every=1")
+    train("grpo", *collapsing_at_once, "checkpoint.every=21")
     assert "No checkpoint from before the onset is on disk." in capsys.readouterr().out
 
 
@@ -80,7 +88,7 @@ def test_without_halt_a_finding_is_printed_once_above_the_bar(
 
     [line] = [line for line in capsys.readouterr().err.splitlines() if "reward_collapse" in line]
     assert "%|" not in line
-    assert (Run("run").status, rounds_saved()) == ("finished", [36, 50])
+    assert (Run("run").status, rounds_saved()) == ("finished", [18, 36, 50])
 
 
 def test_the_command_line_goes_on_top_of_the_doctors_config(build_loop):

@@ -115,6 +115,40 @@ def test_a_resume_can_branch_off_with_another_learning_rate(train):
     assert torch.equal(weights("branch/checkpoints/round-000003"), weights(start))
 
 
+def test_a_branch_is_a_new_run_in_wandb_and_leaves_its_origin_alone(train):
+    train("grpo", "run_dir=run", "train.rounds=2", "checkpoint.every=1", "logger.backend=wandb")
+    train("grpo", "run_dir=branch", "resume=run/checkpoints/round-000001")
+
+    first, second = (
+        {record.run.run_id for record in wandb_records(f"{name}/wandb")} - {""}
+        for name in ("run", "branch")
+    )
+    assert len(first) == len(second) == 1
+    assert first != second
+    assert checkpoints("run") == ["round-000001", "round-000002"]
+
+
+def test_a_second_grader_is_logged_and_never_trained_on(train, own_task):
+    Path("judge.py").write_text(
+        "def words(response, example):\n"
+        "    return None if example['letter'] == 'a' else len(response.split())\n"
+    )
+    options = [*own_task, "train.rounds=2"]
+    train("grpo", "run_dir=plain", *options)
+    train("grpo", "run_dir=run", *options, "task.eval_reward=judge.py:words")
+
+    last = "checkpoints/round-000002"
+    assert torch.equal(weights(f"run/{last}"), weights(f"plain/{last}"))
+    run = Run("run")
+    graded = [
+        len(row["completion_text"].split())
+        for row in run.samples(steps=0).to_pylist()
+        if "say a" not in row["prompt_text"]
+    ]
+    assert run.signals()["eval_reward"][0].as_py() == pytest.approx(fmean(graded))
+    assert run.config["task"]["eval_reward"] == "judge.py:words"  # With no folder of the machine.
+
+
 def test_all_backends_get_the_same_curves_across_a_resume(train, tmp_path):
     train("grpo", "run_dir=run", "train.rounds=2", "logger.backend=[tensorboard,wandb,csv]")
     train("grpo", "run_dir=run", "train.rounds=3", "resume=true")

@@ -21,7 +21,7 @@ from post_training.console import quiet_libraries
 from post_training.policy import Policy
 from post_training.prompts import Prompt
 from post_training.sampler import Sampler, collector_options
-from post_training.tasks import Task, load_reward
+from post_training.tasks import with_rewards
 
 # With no limit, TorchRL turns any exception in the actor into a TypeError of its own.
 ENDLESS_ROUNDS = 10**9
@@ -139,7 +139,7 @@ def _unpack(seat: _Seat) -> tuple[Sampler, Any]:
     set_list_to_stack(True).set()
     parcel = ray.get(seat.parcel)
     algorithm, cfg = parcel.algorithm, parcel.algorithm.cfg
-    task = Task(parcel.prompts, load_reward(cfg))
+    task = with_rewards(parcel.prompts, cfg)
     device = "cuda" if ray.get_gpu_ids() else "cpu"
     policy = torch.load(io.BytesIO(ray.get(parcel.policy)), map_location=device, weights_only=False)
     seed = np.random.SeedSequence([cfg.seed, parcel.first_group, parcel.turn])
