@@ -4,14 +4,15 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import urlsplit
 
 import jinja2
 from markupsafe import Markup
 
+from torchrl_obs.formats import ago, counted, duration, moment, number, percent, size
 from torchrl_obs.text import printable
 from torchrl_obs.web.assets import assets
 from torchrl_obs.web.figures import Figure, to_json
-from torchrl_obs.web.formats import FILTERS
 
 if TYPE_CHECKING:
     from torchrl_obs.web.visit import Visit
@@ -49,6 +50,18 @@ def is_own_page(path: Path) -> bool:
         return b'<meta name="generator" content="torchrl_obs">' in file.read(256)
 
 
+def web_link(address: str | None) -> str | None:
+    """``address``, if it is http or https.
+
+    >>> web_link("javascript:alert(1)"), web_link("https://jobs.example/7")
+    (None, 'https://jobs.example/7')
+    """
+    try:
+        return address if address and urlsplit(address).scheme in ("http", "https") else None
+    except ValueError:
+        return None
+
+
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -59,7 +72,8 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    environment.filters.update(FILTERS)
+    filters = (ago, counted, duration, moment, number, percent, size, web_link)
+    environment.filters.update({function.__name__: function for function in filters})
     environment.globals.update(assets=assets, figure=_figure, chart=_chart, url=_url)
     return environment
 

@@ -11,9 +11,10 @@ import typer
 from torchrl_obs.cli.inputs import JsonFlag
 from torchrl_obs.cli.screen import open_screen, print_json, progress, tell, waiting
 from torchrl_obs.cli.views import cells
+from torchrl_obs.cli.views.problems import warn_of
+from torchrl_obs.formats import counted, size
 from torchrl_obs.recording.layout import RecordingError
 from torchrl_obs.run.cleanup import find_recordings, if_abandoned, remove
-from torchrl_obs.web.formats import size
 
 
 def cleanup(
@@ -72,10 +73,9 @@ def _show(report: dict[str, Any]) -> None:
         screen.table(["~name", "status", "active", ">size"], rows)
         verb = "Would remove" if report["dry_run"] else "Removed"
         total = size(sum(run["bytes"] for run in runs))
-        tell(f"{verb} {cells.counted(len(runs), 'recording')}, {total}.")
+        tell(f"{verb} {counted(len(runs), 'recording')}, {total}.")
     else:
         tell("Nothing was removed." if report["problems"] else "Nothing to remove.")
     if lost := report["lost_kept"]:
-        tell(f"Kept {cells.counted(lost, 'lost recording')}, which --include-lost would remove.")
-    for problem in cells.first_problems(report["problems"]):
-        tell(f"Warning: {problem}")
+        tell(f"Kept {counted(lost, 'lost recording')}, which --include-lost would remove.")
+    warn_of(report["problems"])

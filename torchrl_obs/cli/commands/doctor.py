@@ -14,7 +14,8 @@ from torchrl_obs.cli.inputs import (
     open_run,
 )
 from torchrl_obs.cli.screen import counted_progress, open_screen, print_json, waiting
-from torchrl_obs.cli.views import findings, prose, sections
+from torchrl_obs.cli.views import findings, prose
+from torchrl_obs.cli.views.problems import print_problems
 
 
 def doctor(
@@ -53,5 +54,5 @@ def doctor(
     for failure in report.failures():
         findings.print_failure(screen, failure, curves, as_argument(path, run), full)
     findings.print_not_checked(screen, report, full)
-    sections.print_problems(screen, run.problems, run.format)
+    print_problems(screen, run.problems, run.format)
     raise exit_status(report)

@@ -9,7 +9,8 @@ import typer
 
 from torchrl_obs.cli.inputs import RunArgument, open_run
 from torchrl_obs.cli.screen import print_json, progress, tell
-from torchrl_obs.cli.views.cells import counted, first_problems
+from torchrl_obs.cli.views.problems import warn_of
+from torchrl_obs.formats import counted
 from torchrl_obs.recording.layout import Stream
 from torchrl_obs.run import export as exporting
 from torchrl_obs.run.export import FILE_FORMATS, Format, Target
@@ -49,8 +50,7 @@ def export(
     with open_run(path) as run, progress("Exporting", shown=not rows_on_screen) as track:
         source = Source(run, table, track)
         location = exporting.export(source, target)
-    for problem in first_problems(run.problems):
-        tell(f"Warning: {problem}")
+    warn_of(run.problems)
     if location is None:
         return
     if as_json:

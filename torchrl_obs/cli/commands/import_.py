@@ -8,7 +8,8 @@ import typer
 
 from torchrl_obs.cli.inputs import JsonFlag, open_run
 from torchrl_obs.cli.screen import print_json, progress, tell
-from torchrl_obs.cli.views.cells import counted, first_problems
+from torchrl_obs.cli.views.problems import warn_of
+from torchrl_obs.formats import counted
 
 
 def import_(
@@ -33,7 +34,6 @@ def import_(
     if as_json:
         report = {"source": str(run.location), "format": run.format, "destination": str(run_dir)}
         return print_json(report | counts | {"problems": run.problems})
-    for problem in first_problems(run.problems):
-        tell(f"Warning: {problem}")
+    warn_of(run.problems)
     listed = ", ".join(counted(count, noun.removesuffix("s")) for noun, count in counts.items())
     return tell(f"Wrote {listed} to {run_dir}")

@@ -8,7 +8,7 @@ import typer
 
 from torchrl_obs.cli.inputs import JsonFlag, reading
 from torchrl_obs.cli.screen import Cell, counted_progress, open_screen, print_json, tell
-from torchrl_obs.cli.views.cells import counted
+from torchrl_obs.formats import counted
 from torchrl_obs.montage.options import MontageOptions as Defaults
 from torchrl_obs.montage.options import Schedule, TextLocation
 

@@ -7,7 +7,7 @@ import typer
 
 from torchrl_obs.cli.inputs import JsonFlag, RunArgument, SignalOption, open_run
 from torchrl_obs.cli.screen import open_screen, print_json, waiting
-from torchrl_obs.cli.views import sections
+from torchrl_obs.cli.views.problems import print_problems
 
 
 def report(
@@ -32,4 +32,4 @@ def report(
     else:
         screen = open_screen()
         screen.line(f"Wrote {written}")
-        sections.print_problems(screen, run.problems, run.format)
+        print_problems(screen, run.problems, run.format)

@@ -6,9 +6,9 @@ import typer
 
 from torchrl_obs.cli.inputs import FullFlag, JsonFlag, RunArgument, open_run
 from torchrl_obs.cli.screen import Screen, open_screen, print_json, progress
-from torchrl_obs.cli.views.cells import counted
+from torchrl_obs.cli.views.problems import print_problems
 from torchrl_obs.cli.views.rollout import print_rollout
-from torchrl_obs.cli.views.sections import print_problems
+from torchrl_obs.formats import counted
 from torchrl_obs.run.synthetic import is_synthetic
 
 if TYPE_CHECKING:

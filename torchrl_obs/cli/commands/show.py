@@ -15,6 +15,7 @@ from torchrl_obs.cli.inputs import (
 )
 from torchrl_obs.cli.screen import open_screen, print_json
 from torchrl_obs.cli.views import sections
+from torchrl_obs.cli.views.problems import print_problems
 from torchrl_obs.cli.views.run import print_run, trend_points
 from torchrl_obs.cli.views.step import print_step
 from torchrl_obs.run.synthetic import is_synthetic
@@ -51,4 +52,4 @@ def show(
         print_step(screen, summary, as_argument(path, run), full)
     if config:
         sections.print_config(screen, summary["config"])
-    sections.print_problems(screen, summary["problems"], summary["format"])
+    print_problems(screen, summary["problems"], summary["format"])

@@ -8,7 +8,6 @@ from torchrl_obs.cli.screen import Styled
 from torchrl_obs.run.strict_json import to_json
 
 NOT_FINITE = "!"
-_PROBLEMS_SHOWN = 10
 _BARS = "▁▂▃▄▅▆▇█"
 _STATUS_STYLES = {
     "unknown": "dim",
@@ -31,22 +30,6 @@ def percent_done(run: dict[str, Any]) -> str | None:
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else to_json(value)
-
-
-def counted(count: int, noun: str) -> str:
-    """A number and its noun.
-
-    >>> counted(1, "step"), counted(1200, "step")
-    ('1 step', '1,200 steps')
-    """
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def first_problems(problems: list[str]) -> list[str]:
-    more = len(problems) - _PROBLEMS_SHOWN
-    return problems[:_PROBLEMS_SHOWN] + (
-        [f"And {more:,} more, which --json lists."] if more > 0 else []
-    )
 
 
 def sparkline(points: Sequence[float | None], low: float, high: float) -> Styled:

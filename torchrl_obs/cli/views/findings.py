@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from torchrl_obs.cli.screen import Cell, Screen, Styled
 from torchrl_obs.cli.views import prose
-from torchrl_obs.cli.views.cells import counted
 from torchrl_obs.cli.views.curves import sparklines
+from torchrl_obs.formats import counted
 
 if TYPE_CHECKING:
     from torchrl_obs.doctor.findings import Finding, Report

@@ -3,7 +3,8 @@
 import numpy as np
 
 from torchrl_obs.cli.screen import Cell, Screen, Styled
-from torchrl_obs.cli.views.cells import counted, sparkline
+from torchrl_obs.cli.views.cells import sparkline
+from torchrl_obs.formats import counted
 from torchrl_obs.profile.experts.dumps import Place
 from torchrl_obs.profile.experts.load import ExpertLoad, Layer, mean_imbalance
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from torchrl_obs.cli.screen import Screen, Styled
 from torchrl_obs.cli.views.cells import sparkline
+from torchrl_obs.formats import duration, size
 from torchrl_obs.profile.memory.parts import parts_of
 from torchrl_obs.profile.memory.profile import Device, MemoryProfile
 from torchrl_obs.profile.memory.usage import Usage
-from torchrl_obs.web.formats import duration, size
 
 _DEVICES_SHOWN, _HOLDERS_SHOWN, _BARS = 16, 10, 60
 

@@ -1,7 +1,7 @@
 """What ``profile check`` and ``profile preprocess`` found, in a terminal."""
 
 from torchrl_obs.cli.screen import Screen, Styled
-from torchrl_obs.cli.views.cells import counted
+from torchrl_obs.formats import counted
 from torchrl_obs.profile.report import Report
 
 

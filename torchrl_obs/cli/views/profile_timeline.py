@@ -1,7 +1,7 @@
 """A profile's timeline on the screen: who is slow, and where the time went."""
 
 from torchrl_obs.cli.screen import Cell, Screen, Styled
-from torchrl_obs.cli.views.cells import counted
+from torchrl_obs.formats import counted
 from torchrl_obs.profile.timeline.findings import notable_stages, stragglers, without_stragglers
 from torchrl_obs.profile.timeline.rows import Stage
 from torchrl_obs.profile.timeline.timeline import Timeline

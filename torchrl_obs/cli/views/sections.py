@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from torchrl_obs.cli.screen import Screen, Styled
-from torchrl_obs.cli.views.cells import as_text, counted, first_problems
+from torchrl_obs.cli.screen import Screen
+from torchrl_obs.cli.views.cells import as_text
+from torchrl_obs.formats import counted
 from torchrl_obs.text import shorten
 
 _MESSAGE_CHARACTERS = 300
@@ -64,13 +65,6 @@ def print_rollout_count(
         + (f" The text of {left_out:,} was left out of the recording." if left_out else "")
     )
     screen.note(f"Read them: {command}")
-
-
-def print_problems(screen: Screen, problems: list[str], log_format: str | None) -> None:
-    if problems:
-        screen.heading("Skipped or assumed" if log_format else "Damage")
-    for problem in first_problems(problems):
-        screen.line(Styled(problem, "yellow"))
 
 
 def print_config(screen: Screen, config: dict[str, Any]) -> None:

@@ -4,11 +4,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from torchrl_obs.formats import size
 from torchrl_obs.profile.memory.parts import BEFORE, parts_of
 from torchrl_obs.profile.memory.profile import Device, MemoryProfile
 from torchrl_obs.profile.registry import view
 from torchrl_obs.web.figures import Bars, Curve, Figure, Lines, Mark
-from torchrl_obs.web.formats import size
 from torchrl_obs.web.profile.writing import write_page, write_picture
 
 HEADING = "Memory"

@@ -2,10 +2,10 @@
 
 from typing import Any, BinaryIO
 
+from torchrl_obs.formats import duration
 from torchrl_obs.profile.registry import view
 from torchrl_obs.profile.timeline.findings import notable_stages, stragglers, without_stragglers
 from torchrl_obs.profile.timeline.timeline import Timeline
-from torchrl_obs.web.formats import duration
 from torchrl_obs.web.profile.timeline_figures import figures
 from torchrl_obs.web.profile.writing import write_picture
 

@@ -1,11 +1,8 @@
-"""How numbers and times are written on a page. Each function is a filter in templates."""
+"""How numbers, counts, sizes and times are written for people to read."""
 
 import math
 import time
-from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
-from urllib.parse import urlsplit
 
 MISSING = "\N{EN DASH}"
 
@@ -80,19 +77,10 @@ def ago(unix_time: float | None) -> str:
     return "just now" if seconds < 60 else " ".join(duration(seconds).split()[:2]) + " ago"
 
 
-def web_link(address: str | None) -> str | None:
-    """``address``, if it is http or https.
+def counted(count: int, noun: str) -> str:
+    """A number and its noun.
 
-    >>> web_link("javascript:alert(1)"), web_link("https://jobs.example/7")
-    (None, 'https://jobs.example/7')
+    >>> counted(1, "step"), counted(1200, "step")
+    ('1 step', '1,200 steps')
     """
-    try:
-        return address if address and urlsplit(address).scheme in ("http", "https") else None
-    except ValueError:
-        return None
-
-
-FILTERS: dict[str, Callable[[Any], Any]] = {
-    function.__name__: function
-    for function in (number, percent, duration, size, moment, ago, web_link)
-}
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
