@@ -4,8 +4,9 @@ from collections import defaultdict
 from typing import Any
 
 from torchrl_obs.cli.screen import Cell, Screen, Styled
-from torchrl_obs.cli.views import cells, prose, sections
+from torchrl_obs.cli.views import cells, prose
 from torchrl_obs.cli.views.curves import sparklines
+from torchrl_obs.cli.views.problems import print_problems
 
 _VALUE_CHARACTERS = 120
 _PROMPT_CHARACTERS = 100
@@ -28,7 +29,7 @@ def print_diff(screen: Screen, diff: dict[str, Any], full: bool) -> None:
     _print_prompts(screen, diff["prompts"], full)
     for side in "ab":
         problems = [f"{side.upper()}: {problem}" for problem in diff[side]["problems"]]
-        sections.print_problems(screen, problems, diff[side]["format"])
+        print_problems(screen, problems, diff[side]["format"])
 
 
 def _print_config(screen: Screen, differences: list[dict[str, Any]] | None, full: bool) -> None:
