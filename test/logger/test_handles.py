@@ -8,6 +8,7 @@ import time
 import pytest
 import ray
 from batches import Spy, Turn, ragged
+from doc_examples import blocks
 from local_ray import ray_environment
 from torchrl.data import LazyStackStorage, RayReplayBuffer, ReplayBuffer
 
@@ -273,3 +274,14 @@ def test_ray_may_start_after_the_handle_and_stop_before_the_logger(tmp_path, mon
     [warning] = [line for line in result.stderr.splitlines() if "torchrl_obs:" in line]
     assert "not connected to Ray" in warning
     assert {"a", "training/loss"} <= set(Run(tmp_path).metric_names())
+
+
+def test_the_docs_example_of_an_actor(cluster, tmp_path, warned):
+    with PostTrainingLogger(run_dir=tmp_path) as obs:
+        exec(blocks("docs/distributed.md", "python")[1], names := {"ray": ray, "obs": obs})
+        ray.get(names["judge"].score.remote([]))
+        wait_until(lambda: obs.flush() or "judge/timeouts" in Run(tmp_path).metric_names())
+        ray.kill(names["judge"])
+    assert Run(tmp_path).phases(["name", "process"]).to_pylist() == [
+        {"step": 0, "name": "judge", "process": "judge"}
+    ]
