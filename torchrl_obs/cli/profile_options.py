@@ -21,7 +21,9 @@ OutputOption = Annotated[
         "--output", "-o", metavar="FILE", help="Write a .html, .png, .json or .parquet file."
     ),
 ]
-ForceFlag = Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")]
+ForceFlag = Annotated[
+    bool, typer.Option("--force", help="Replace FILE even if it is not an earlier page.")
+]
 WorkersOption = Annotated[
     int | None,
     typer.Option(min=1, metavar="N", help="Processes that read files. Default: one for each core."),

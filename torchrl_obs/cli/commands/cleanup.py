@@ -18,9 +18,11 @@ from torchrl_obs.run.cleanup import find_recordings, if_abandoned, remove
 
 
 def cleanup(
-    folder: Annotated[str, typer.Argument(metavar="DIR", help="Searched at any depth.")],
+    folder: Annotated[
+        str, typer.Argument(metavar="DIR", help="A folder of recordings, at any depth.")
+    ],
     older_than_days: Annotated[
-        float, typer.Option(metavar="N", help="The least age of a recording's newest record.")
+        float, typer.Option(metavar="N", help="Only those whose newest record is this old.")
     ],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list them.")] = False,
     include_lost: Annotated[

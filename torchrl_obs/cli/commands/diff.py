@@ -12,7 +12,9 @@ from torchrl_obs.cli.views.diff import print_diff, trend_points
 def diff(
     a: Annotated[str, typer.Argument(metavar="A", help="Any run that show opens.")],
     b: Annotated[str, typer.Argument(metavar="B", help="The run to compare it with.")],
-    prompts: Annotated[int, typer.Option(metavar="N", min=1, help="How many to list.")] = 10,
+    prompts: Annotated[
+        int, typer.Option(metavar="N", min=1, help="How many prompts to show.")
+    ] = 10,
     signal: SignalOption = None,
     full: FullFlag = False,
     as_json: JsonFlag = False,

@@ -28,7 +28,7 @@ def doctor(
     full: FullFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Say what went wrong in a run, and when."""
+    """Say what went wrong in a run, and when. Exits with 1 on a critical finding."""
     from torchrl_obs.doctor import diagnosis
     from torchrl_obs.doctor.outline import describe_run, outlines_of
 

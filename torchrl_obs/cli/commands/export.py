@@ -27,7 +27,7 @@ def export(
     ] = None,
     to: Annotated[
         Format | None,
-        typer.Option("--format", "--to", help="Default: from the suffix of DEST, or csv."),
+        typer.Option("--format", "--to", help="What to write. Default: by DEST's suffix, or csv."),
     ] = None,
     table: Annotated[Stream, typer.Option(help="What to export.")] = "metrics",
     project: Annotated[str | None, typer.Option(metavar="NAME", help="The W&B project.")] = None,

@@ -13,8 +13,8 @@ from torchrl_obs.formats import counted
 
 
 def import_(
-    source: Annotated[str, typer.Argument(metavar="SRC", help="Any log that show opens.")],
-    dest: Annotated[str, typer.Argument(metavar="DEST", help="A folder with no recording in it.")],
+    source: Annotated[str, typer.Argument(metavar="RUN", help="Any log that show opens.")],
+    dest: Annotated[str, typer.Argument(metavar="DIR", help="A folder with no recording in it.")],
     as_json: JsonFlag = False,
 ) -> None:
     """Make a recording of another trainer's log."""

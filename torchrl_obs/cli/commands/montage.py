@@ -38,15 +38,19 @@ def montage(
     schedule: Annotated[
         Schedule, _option("schedule", None, "exponential shows more of early training.")
     ] = Defaults.schedule,
-    base: Annotated[float, _option("base", "X", "Of the exponential schedule.")] = Defaults.base,
+    base: Annotated[
+        float, _option("base", "X", "The exponential schedule's base.")
+    ] = Defaults.base,
     video_name: Annotated[
         str, _option("video_name", "NAME", "The video in each checkpoint.")
     ] = Defaults.video_name,
     output: Annotated[
-        str | None, _option("output", "FILE", "Default: TRIAL_DIR/training_history.mp4.", "-o")
+        str | None,
+        _option("output", "FILE", "Where to write. Default: TRIAL_DIR/training_history.mp4.", "-o"),
     ] = None,
     fps: Annotated[
-        float | None, _option("fps", "RATE", "Default: that of the videos.", parser=_rate)
+        float | None,
+        _option("fps", "RATE", "Frames a second. Default: as the videos.", parser=_rate),
     ] = None,
     speed: Annotated[float, _option("speed", "X", "2 plays twice as fast.")] = Defaults.speed,
     text_height_pct: Annotated[

@@ -14,10 +14,12 @@ def report(
     path: RunArgument,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="By default NAME-report.html, here."),
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Where to write. Default: NAME-report.html."
+        ),
     ] = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Replace FILE even if it is not an earlier report.")
+        bool, typer.Option("--force", help="Replace FILE even if it is not an earlier page.")
     ] = False,
     signal: SignalOption = None,
     as_json: JsonFlag = False,

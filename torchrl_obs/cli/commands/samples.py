@@ -27,7 +27,7 @@ def samples(
     path: RunArgument,
     sort: Annotated[
         Literal["advantage", "reward", "length"] | None,
-        typer.Option(help="Highest first. Without it, the latest step comes first."),
+        typer.Option(help="Highest first. Default: the latest step first."),
     ] = None,
     reverse: Annotated[bool, typer.Option("--reverse", help="Turn the order around.")] = False,
     around: Annotated[
@@ -36,12 +36,12 @@ def samples(
     ] = None,
     window: Annotated[
         int | None,
-        typer.Option(metavar="W", min=0, help=f"Steps on each side of N. [default: {_WINDOW}]"),
+        typer.Option(metavar="W", min=0, help=f"Steps on each side of N. Default: {_WINDOW}."),
     ] = None,
     grep: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Only rollouts with this text, in any case.")
     ] = None,
-    limit: Annotated[int, typer.Option(metavar="N", min=1, help="How many to show.")] = 10,
+    limit: Annotated[int, typer.Option(metavar="N", min=1, help="How many rollouts to show.")] = 10,
     full: FullFlag = False,
     as_json: JsonFlag = False,
 ) -> None:

@@ -23,9 +23,7 @@ from torchrl_obs.run.synthetic import is_synthetic
 
 def show(
     path: RunArgument,
-    step: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="Show only this step.")
-    ] = None,
+    step: Annotated[int | None, typer.Option(metavar="N", min=0, help="Only this step.")] = None,
     config: Annotated[bool, typer.Option("--config", help="Print the config too.")] = False,
     signal: SignalOption = None,
     full: FullFlag = False,

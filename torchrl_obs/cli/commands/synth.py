@@ -11,13 +11,13 @@ from torchrl_obs.run.export.destination import needing_room
 
 
 def synth(
-    folder: Annotated[str, typer.Argument(metavar="DIR", help="A folder with no run in it.")],
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A folder with no recording in it.")],
     pathology: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="A signature, such as kl_blowup. Healthy without it."),
+        typer.Option(metavar="NAME", help="A signature, such as kl_blowup. Default: healthy."),
     ] = None,
     n_steps: Annotated[int, typer.Option(metavar="N", help="The length of the run.")] = 500,
-    seed: Annotated[int, typer.Option(metavar="S", help="Of its noise.")] = 0,
+    seed: Annotated[int, typer.Option(metavar="N", help="The seed of its noise.")] = 0,
     as_json: JsonFlag = False,
 ) -> None:
     """Make up a healthy or a sick run."""

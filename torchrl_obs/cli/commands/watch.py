@@ -36,17 +36,19 @@ def watch(
     signal: SignalOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON object per line.")] = False,
 ) -> None:
-    """Follow a run until it ends, and report each finding once."""
+    """Follow a run until it ends, and report each finding once. Exits as doctor does."""
     from torchrl_obs.cli.views.watch import JsonLines, Printer
     from torchrl_obs.doctor.watch import Watcher
     from torchrl_obs.doctor.webhook import Webhook
 
     if not 0 < poll <= _LONGEST_POLL_S:
-        raise typer.BadParameter(f"--poll must be above 0, and at most {_LONGEST_POLL_S}")
+        raise typer.BadParameter(
+            f"--poll must be above 0 and at most {_LONGEST_POLL_S}, not {poll:g}"
+        )
     if path.startswith(("http://", "https://")):
         raise typer.BadParameter("RUN is a path. A URL goes after --webhook")
     if math.isnan(wait_for_restart):
-        raise typer.BadParameter("--wait-for-restart must be a number")
+        raise typer.BadParameter("--wait-for-restart must be 0 or more, not nan")
     watcher = Watcher(
         path,
         JsonLines() if as_json else Printer(path),

@@ -4,14 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from torchrl_obs.cli import profile_options as options
 from torchrl_obs.cli.inputs import JsonFlag
-from torchrl_obs.cli.profile_options import (
-    FolderArgument,
-    ForceFlag,
-    OutputOption,
-    RayOption,
-    WorkersOption,
-)
 from torchrl_obs.cli.profiling import parsing, present_report
 
 if TYPE_CHECKING:
@@ -19,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def check(
-    folder: FolderArgument,
+    folder: options.FolderArgument,
     keyword: Annotated[
         list[str] | None,
         typer.Option(
@@ -27,10 +21,10 @@ def check(
             help="What a verl log must contain, in place of the usual list. May be repeated.",
         ),
     ] = None,
-    output: OutputOption = None,
-    force: ForceFlag = False,
-    workers: WorkersOption = None,
-    ray: RayOption = None,
+    output: options.OutputOption = None,
+    force: options.ForceFlag = False,
+    workers: options.WorkersOption = None,
+    ray: options.RayOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Validate profiler dumps, summary events or a verl log. Exits with 1 on a problem."""

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from torchrl_obs.cli import profile_options as options
 from torchrl_obs.cli.inputs import JsonFlag
-from torchrl_obs.cli.profile_options import ForceFlag, OutputOption, RayOption
 from torchrl_obs.cli.profiling import parsing, present_report
 
 if TYPE_CHECKING:
@@ -14,12 +14,12 @@ if TYPE_CHECKING:
 
 def preprocess(
     folder: Annotated[str, typer.Argument(metavar="DIR", help="A folder of raw Ascend captures.")],
-    output: OutputOption = None,
-    force: ForceFlag = False,
+    output: options.OutputOption = None,
+    force: options.ForceFlag = False,
     workers: Annotated[
         int, typer.Option(min=1, metavar="N", help="Captures that are analysed at once.")
     ] = 1,
-    ray: RayOption = None,
+    ray: options.RayOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Run torch_npu's analysis on each raw Ascend capture. Exits with 1 if one fails."""
