@@ -91,9 +91,3 @@ def flattened(row: Mapping[str, Any], prefix: str = "", depth: int = 1) -> dict[
         else:
             flat[f"{prefix}{key}"] = value
     return flat
-
-
-def numbers_in(row: Mapping[str, Any]) -> dict[str, float]:
-    """The metrics of a row: every value in it, at any depth, that is a number."""
-    numbers = ((name, as_number(value)) for name, value in flattened(row).items())
-    return {name: number for name, number in numbers if number is not None}
