@@ -190,3 +190,21 @@ def test_progress_is_shown_on_a_terminal_but_not_among_the_rows(terminal, tmp_pa
         rec.log_step(0, x=1)
     assert "Exporting" in terminal("export", tmp_path, out / "m.csv")
     assert terminal("export", tmp_path) == "step,x\n0,1\n"
+
+
+def test_a_wandb_file_that_was_not_written_whole_is_an_error(cli, tmp_path, out, monkeypatch):
+    import wandb
+
+    def finish_on_a_full_disk(run, *arguments, **options):
+        finish(run, *arguments, **options)
+        for path in out.glob("wandb/offline-*/*.wandb"):
+            path.write_bytes(b"")
+
+    finish = wandb.Run._finish
+    monkeypatch.setattr(wandb.Run, "_finish", finish_on_a_full_disk)
+    with Recorder(tmp_path / "r") as rec:
+        rec.log_step(1, loss=1)
+    assert "wrote 0 of 1 steps" in cli("export", tmp_path / "r", out, "--to", "wandb").err
+    assert (
+        "plainer name" in cli("export", tmp_path / "r", out / "\udce9", "--to", "wandb").refusal()
+    )

@@ -1,5 +1,13 @@
 """The torchrl-obs command."""
 
-from torchrl_obs.cli.app import main
+import signal
+import sys
 
-__all__ = ["main"]
+
+def main() -> None:
+    """The entry point. A Ctrl-C during the imports gets no traceback either."""
+    try:
+        from torchrl_obs.cli import app
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    app.main()

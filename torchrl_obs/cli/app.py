@@ -20,7 +20,7 @@ BAD_INPUT = 2
 
 
 def main() -> None:
-    """The entry point."""
+    """Run the process's command line, and exit."""
     configure_libraries()
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:  # It was closed, as by `>&-`.
