@@ -14,7 +14,7 @@ import traceback
 
 import uvicorn
 
-from torchrl_obs.cli import main
+from torchrl_obs.cli.app import main
 
 SLOW_IMPORTS = """run.summary run.importing doctor.watch doctor.diff doctor.synth importers.registry
     web.report web.server.app web.server.runner montage.film profile.checking
