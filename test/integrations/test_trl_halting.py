@@ -50,8 +50,33 @@ def test_the_checkpoint_of_a_halt_deletes_no_other(tmp_path):
     attach(trainer, tmp_path / "run", AT_ONCE)
     step = trainer.train().global_step
 
-    assert saved_steps(tmp_path) == [*range(4, step, 4)[-2:], step]
+    assert saved_steps(tmp_path) == [4, 8, *range(12, step, 4)[-2:], step]  # The onset is 10.
     assert trainer.args.save_total_limit == 2
+
+
+def test_the_limit_spares_the_checkpoint_to_go_back_to(tmp_path, warned):
+    def grader(trainer_state, **batch):
+        return [reward + 4 * (5 <= trainer_state.global_step < 25) for reward in echo(**batch)]
+
+    saving = {"save_strategy": "steps", "save_steps": 10, "save_total_limit": 1}
+    trainer = online_trainer(tmp_path, [grader], max_steps=99, learning_rate=0.0, **saving)
+    callback = attach(trainer, tmp_path / "run", HaltPolicy(patience=30))
+    step = trainer.train().global_step
+
+    assert (callback.halted_by.onset_step, step > 70) == (26, True)
+    way_back, *later = saved_steps(tmp_path)
+    assert (way_back < 26, len(later) <= 4) == (True, True)
+    assert warned()[-1].endswith(f"before the onset is {tmp_path}/output/checkpoint-{way_back}.")
+    assert Run(tmp_path / "run").config["save_total_limit"] == 1
+
+
+@pytest.mark.parametrize("halt", [False, True])
+def test_a_training_that_finishes_is_left_with_its_limit(tmp_path, halt):
+    saving = {"save_strategy": "steps", "save_steps": 1, "save_total_limit": 2}
+    trainer = online_trainer(tmp_path, max_steps=5, **saving)
+    attach(trainer, tmp_path / "run", halt)
+    trainer.train()
+    assert (saved_steps(tmp_path), trainer.args.save_total_limit) == ([4, 5], 2)
 
 
 @pytest.mark.parametrize(

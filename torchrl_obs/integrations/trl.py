@@ -65,7 +65,7 @@ def attach(
         rank=trainer.args.process_index,
         max_texts_per_step=max_texts_per_step,
     )
-    callback.new_watch = functools.partial(TrainingWatch, halt=halt, config=config)
+    callback.new_watch = functools.partial(TrainingWatch, run_dir=folder, halt=halt, config=config)
     return callback
 
 
@@ -113,7 +113,10 @@ class RecordingCallback(TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._rollouts.warn_if_silent()
-        finding = self._watch and self._watch.halt_if_lost(state.global_step, control)
+        if not self._watch:
+            return
+        finding = self._watch.halt_if_lost(state.global_step, control)
+        self._watch.before_saving(state, control)
         if finding and self.recorder:
             self.recorder.log_event(HALT_EVENT, state.global_step, str(finding))
 
@@ -137,6 +140,8 @@ class RecordingCallback(TrainerCallback):
         if self.recorder:
             folder = os.path.join(args.output_dir, f"checkpoint-{state.global_step}")
             self.recorder.log_event("checkpoint", state.global_step, os.path.abspath(folder))
+        if self._watch:
+            self._watch.after_saving(state, self.recorder)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if self.halted_by:

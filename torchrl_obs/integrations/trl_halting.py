@@ -2,16 +2,19 @@
 
 import sys
 from collections.abc import Mapping
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from tqdm.auto import tqdm
 
 from torchrl_obs.doctor.config import Config
+from torchrl_obs.doctor.diagnosis import diagnose
 from torchrl_obs.doctor.findings import Finding
 from torchrl_obs.doctor.halt import HaltPolicy
 from torchrl_obs.doctor.supervisor import Supervisor
 from torchrl_obs.guard import Guard
+from torchrl_obs.integrations.trl_checkpoints import delete_old_checkpoints, last_checkpoint
+from torchrl_obs.recording.recorder import Recorder
 from torchrl_obs.relay.default_store import open_mailbox
 from torchrl_obs.relay.halting import HaltAgreement
 
@@ -32,11 +35,14 @@ class GuardAboveTheBar(Guard):
 class TrainingWatch:
     """Watches one ``train()``. Only the first process judges, since TRL's logs differ by rank."""
 
-    def __init__(self, args: Any, halt: bool | HaltPolicy, config: Config, guard: Guard) -> None:
+    def __init__(
+        self, args: Any, run_dir: str, halt: bool | HaltPolicy, config: Config, guard: Guard
+    ) -> None:
         self.halted_by: Finding | None = None
-        self._args, self._guard = args, guard
+        self._args, self._run_dir, self._config, self._guard = args, run_dir, config, guard
         self._supervisor = Supervisor(halt, config, guard)
         self._save_total_limit = args.save_total_limit
+        self._has_lifted_limit = False
         self._agreement: HaltAgreement | None = None
         if halt and args.world_size > 1:
             with guard("a halt to the other processes", "This training will not be halted."):
@@ -56,27 +62,42 @@ class TrainingWatch:
             control.should_save = control.should_training_stop = True
             # With save_strategy="best", an evaluation would overrule should_save.
             control.should_evaluate = False
-            self._args.save_total_limit = None  # An old checkpoint may be the last good one.
             if self._args.process_index == 0:
                 self._announce(step, self.halted_by)
         return self.halted_by
 
+    def before_saving(self, state: Any, control: Any) -> None:
+        """While a halt may come, the trainer deletes nothing: the last good checkpoint is old."""
+        # The trials of a search save to folders that a callback is not told.
+        goes_on = not (control.should_training_stop or state.is_hyper_param_search)
+        self._lift_limit(bool(self.halted_by) or (self._supervisor.may_halt and goes_on))
+
+    def after_saving(self, state: Any, recorder: Recorder | None) -> None:
+        limit = self._save_total_limit or 0
+        if self._has_lifted_limit and limit > 0 and self._args.should_save and not self.halted_by:
+            with self._guard("which checkpoints are old", "They are kept."):
+                onsets = partial(self._onsets, recorder)
+                delete_old_checkpoints(self._args.output_dir, limit, state, onsets)
+
     def end(self) -> None:
-        if self.halted_by:
-            self._args.save_total_limit = self._save_total_limit
+        self._lift_limit(False)
+
+    def _lift_limit(self, lifted: bool) -> None:
+        if lifted != self._has_lifted_limit:
+            self._has_lifted_limit = lifted
+            self._args.save_total_limit = None if lifted else self._save_total_limit
+
+    def _onsets(self, recorder: Recorder | None) -> list[int]:
+        with self._guard("which checkpoints predate a failure", "Old ones are deleted as usual."):
+            if recorder:
+                recorder.flush()
+                findings = diagnose(self._run_dir, self._config)
+                return [finding.onset_step for finding in findings if finding.end_step is None]
+        return []
 
     def _announce(self, step: int, finding: Finding) -> None:
         way_back = "No checkpoint from before the onset is on disk."
         with self._guard("the last good checkpoint"):
-            if folder := _last_checkpoint(self._args.output_dir, before=finding.onset_step):
+            if folder := last_checkpoint(self._args.output_dir, before=finding.onset_step):
                 way_back = f"The last checkpoint before the onset is {folder}."
         self._guard.tell(f"Halting at step {step}, for {finding} {way_back}")
-
-
-def _last_checkpoint(output_dir: str, before: int) -> Path | None:
-    saved = {
-        int(step): folder
-        for folder in Path(output_dir).glob("checkpoint-*")
-        if (step := folder.name.removeprefix("checkpoint-")).isdecimal() and int(step) < before
-    }
-    return saved[max(saved)] if saved else None
