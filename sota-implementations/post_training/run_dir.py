@@ -8,6 +8,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from post_training.backends import backend_names
 from post_training.checkpoints import CONFIG_FILE, STATE_FILE, list_checkpoints, set_aside_after
 from post_training.config import check_all_take_effect
 from post_training.errors import InputError
@@ -33,7 +34,9 @@ def plan_run(cfg: DictConfig) -> tuple[DictConfig, Path | None]:
     if not sweeping:  # A sweep over both modes gives each job the options of both.
         check_all_take_effect(cfg, given)
     is_branch = checkpoint is not None and not _holds(run_dir, checkpoint)
-    if cfg.logger.wandb_id is None or (is_branch and "logger.wandb_id" not in given):
+    if is_branch and "logger.wandb_id" not in given:
+        cfg.logger.wandb_id = None
+    if cfg.logger.wandb_id is None and "wandb" in backend_names(cfg):
         cfg.logger.wandb_id = uuid.uuid4().hex
     return cfg, checkpoint
 
