@@ -45,8 +45,9 @@ def dashboard(
     from torchrl_obs.web.server.app import create_app
     from torchrl_obs.web.server.last import Dashboard, remember
     from torchrl_obs.web.server.password import password_file
-    from torchrl_obs.web.server.runner import create_server
+    from torchrl_obs.web.server.runner import create_server, share_one_heap
 
+    share_one_heap()
     keep_arrow_from_pandas()
     if root.is_file():
         lone_log(root)

@@ -1,12 +1,16 @@
 """Run the app."""
 
+import ctypes
 import logging
+import platform
 import socket
 
 import pyarrow as pa
 import uvicorn
 from anyio import to_thread
 from starlette.types import ASGIApp
+
+_M_ARENA_MAX = -8
 
 
 class _Server(uvicorn.Server):
@@ -32,6 +36,12 @@ def create_server(app: ASGIApp) -> uvicorn.Server:
         timeout_notify=1,
     )
     return _Server(config)
+
+
+def share_one_heap() -> None:
+    """glibc gives threads heaps of their own, and can hardly shrink those. Call this first."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 async def _give_memory_back() -> None:
