@@ -9,9 +9,11 @@ import pytest
 
 from torchrl_obs import Recorder, Run, diagnose
 from torchrl_obs.recording import recorder
+from torchrl_obs.run import segments
 from torchrl_obs.web import catalog as catalogs
 from torchrl_obs.web.catalog import Catalog, checkup, open_run
 from torchrl_obs.web.catalog.progress import recent_pace
+from torchrl_obs.web.catalog.reading import read_digest
 from torchrl_obs.web.errors import PageError
 
 SWEEP = "run,step,reward\na,1,3\nb,1,2\nb,2,4\n"
@@ -267,3 +269,16 @@ def test_the_pace_is_per_step_whatever_the_stride(tmp_path, monkeypatch, count, 
             clock.now += 9 if index < count / 2 else 3
             rec.log_step(index * stride, reward_mean=0)
         assert recent_pace(Run(tmp_path)) == (pytest.approx(3 / stride) if count else None)
+
+
+def test_the_list_reads_only_what_is_new_of_a_running_run(tmp_path, monkeypatch):
+    scanned, scan = [], segments.scan
+    monkeypatch.setattr(segments, "scan", lambda data: scanned.append(len(data)) or scan(data))
+    with Recorder(tmp_path / "a") as rec:
+        for step in range(1000):
+            rec.log_step(step, reward_mean=0.5)
+        read_digest(tmp_path, tmp_path / "a", None, None)
+        scanned.clear()
+        rec.log_step(1000, reward_mean=0.75)
+        assert read_digest(tmp_path, tmp_path / "a", None, None).reward == 0.75
+        assert 0 < sum(scanned) < 100

@@ -8,8 +8,9 @@ import pytest
 from browsing import HOSTILE, figure_slot, shown
 from playwright.sync_api import expect
 
-from torchrl_obs import Recorder, diagnose
+from torchrl_obs import Recorder, Run, diagnose
 from torchrl_obs.text import printable
+from torchrl_obs.web.report import write_report
 from torchrl_obs.web.visit import url
 
 STEPS, SPIKE, NAN = 20_000, 12_345, 15_000
@@ -277,3 +278,16 @@ def test_metrics_that_count_different_things_keep_their_own_ranges(tmp_path, ser
     figure_slot(page, "signal:reward_mean").locator(".overlay").press("+")
     ranges = [shown(figure_slot(page, f"signal:{n}"))["range"] for n in ("reward_mean", "entropy")]
     assert ranges == [pytest.approx([12, 37], abs=0.1), [-49, 4949]]
+
+
+def test_a_halt_is_said_once_and_never_left_out(runs, tmp_path):
+    metrics = Run(runs / "sick").metrics().to_pylist()
+    for name, cause in [("found", str(diagnose(runs / "sick")[0])), ("other", "budget (spent)")]:
+        rec = Recorder(tmp_path / name)
+        for row in metrics:
+            rec.log_step(**{key: value for key, value in row.items() if value is not None})
+        rec.close("halted", cause)
+    for name, expected in [("found", (True, False)), ("other", (False, True))]:
+        write_report(Run(tmp_path / name), tmp_path / "r.html")
+        text = (tmp_path / "r.html").read_text()
+        assert ("halted the run" in text, 'id="error"' in text) == expected

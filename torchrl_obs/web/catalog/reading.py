@@ -18,7 +18,22 @@ from torchrl_obs.web.catalog.fence import check_inside
 from torchrl_obs.web.catalog.open_run import OpenRun
 from torchrl_obs.web.catalog.progress import recent_pace
 from torchrl_obs.web.catalog.sparkline import sparkline
+from torchrl_obs.web.catalog.stamps import identity
+from torchrl_obs.web.catalog.store import Store
 from torchrl_obs.web.series import signal_series
+
+# Running recordings stay open, so that the next look reads only what is new.
+_running = Store(limit=16)
+
+
+def _open(location: Location) -> Run:
+    if location.importer:
+        return Run(location)
+    key = location.path, identity(location.path)
+    if (run := Run(location)).status == "running":
+        return _running.get(key, lambda: run)
+    _running.discard(key)
+    return run
 
 
 def read_digest(root: Path, path: Path, kind: str | None, name: str | None) -> Digest:
@@ -30,7 +45,7 @@ def read_digest(root: Path, path: Path, kind: str | None, name: str | None) -> D
         check_inside(location, root)
         if name is None and len(names := run_names(location)) > 1:
             return Digest(names=tuple(names))
-        run = Run(location._replace(run=next(iter(names), None)) if name is None else location)
+        run = _open(location._replace(run=next(iter(names), None)) if name is None else location)
         if run.format:
             digest = digest._replace(summary=describe_status(run.attempts()))
         if reward := signal_series(OpenRun("", run)).get("reward_mean"):

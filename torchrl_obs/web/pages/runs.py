@@ -18,7 +18,7 @@ ROWS_PER_PAGE = 50
 _STATUSES = (
     "running", "failed", "halted", "lost", "unreadable", "cancelled", "finished", "unknown",
 )  # fmt: skip
-_FINDINGS = {"critical": "Critical", "warning": "Warning or worse", "none": "Nothing wrong"}
+_FINDINGS = {"critical": "Critical", "warning": "Warning or worse", "none": "No findings"}
 _NUMBER = re.compile(r"[0-9]+")
 
 
