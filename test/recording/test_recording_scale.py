@@ -97,6 +97,24 @@ def test_the_journals_of_many_writers_are_not_all_kept(run_dir, no_room):
     assert not len(run.samples(steps=10))
 
 
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_some_steps_of_a_journal_that_was_not_kept(run_dir, monkeypatch, is_damaged):
+    with Recorder(run_dir) as rec:
+        log(rec, [*range(300), 7, *range(300, 400)])
+    if is_damaged:
+        (path,) = run_dir.rglob("samples-*")
+        path.write_bytes(path.read_bytes()[:500] + b"noise" + path.read_bytes()[500:])
+    (kept := Run(run_dir)).samples()
+    monkeypatch.setattr(shelf, "JOURNAL_BYTES", 0)
+    run = Run(run_dir)
+    for steps in [None, 0, 7, 399, (15, 16), (100, 250), (390, None)]:
+        assert len(run.samples(steps=steps))
+        assert run.samples(steps=steps) == kept.samples(steps=steps)
+    assert run.problems == kept.problems
+    (part,) = run.parts("samples", 350)
+    assert is_damaged or len(part.read_stored(["step"])) < 40
+
+
 def test_a_journal_that_was_not_kept_grows_and_is_sealed(run_dir, no_room, monkeypatch):
     with Recorder(run_dir) as rec:
         run, parts = Run(run_dir), []

@@ -1,10 +1,10 @@
 """One file of rollouts, events or phases."""
 
+import dataclasses
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
 from zlib import crc32
 
 import pyarrow as pa
@@ -13,7 +13,8 @@ from torchrl_obs.recording import records
 from torchrl_obs.recording.frames import scan
 from torchrl_obs.recording.layout import Stream
 from torchrl_obs.recording.sealed_file import PARQUET_MARK, DamageError, SealedFile
-from torchrl_obs.run.segments import NO_STEPS, Room, Segment, StepRange
+from torchrl_obs.run.journal_index import JournalIndex, Mark
+from torchrl_obs.run.segments import EVERY_STEP, Room, Segment, StepRange
 
 Reader = Callable[[Sequence[str]], pa.Table | None]
 
@@ -23,13 +24,20 @@ _DISPENSABLE = {*records.TEXT_COLUMNS, "metadata"}
 _MOST_CHUNKS = 32
 
 
-class OnDisk(NamedTuple):
-    """The first rows of a journal, which were checked and not kept."""
+@dataclasses.dataclass(frozen=True)
+class _Stretch:
+    """Rows of a journal that were checked and not kept. Unlike a partial, it compares by value."""
 
-    rows: int = 0
-    end: int = 0
-    checksum: int = 0
-    steps: StepRange = NO_STEPS
+    segment: "RecordSegment"
+    start: Mark
+    end: Mark
+
+    def __call__(self, columns: Sequence[str]) -> pa.Table | None:
+        return self.segment.read_stretch(self.start, self.end, columns)
+
+
+# The path and the marks of the last such stretches that were decoded, and their rows.
+InUse = deque[tuple[tuple[Path, Mark, Mark], pa.Table]]
 
 
 class RecordSegment(Segment):
@@ -38,7 +46,7 @@ class RecordSegment(Segment):
     So are the journals of a run with many writers, unless they grow after they have been read.
 
     Args:
-        in_use: Holds the last such journals that were decoded, since most are read twice in a row.
+        in_use: Shared by a run's segments, since most parts are read twice in a row.
     """
 
     def __init__(
@@ -47,12 +55,12 @@ class RecordSegment(Segment):
         report: Callable[[str], None],
         room: Room,
         stream: Stream,
-        in_use: deque[tuple[OnDisk, pa.Table]],
+        in_use: InUse,
     ) -> None:
         super().__init__(path, report, room)
         self._stream, self._in_use = stream, in_use
         self._table = self._empty = _empty_table(stream)
-        self._on_disk, self._was_read = OnDisk(), False
+        self._index, self._was_read = JournalIndex(), False
         self._readers: list[Reader] = []
 
     def parts(self, steps: StepRange) -> list[Reader]:
@@ -63,56 +71,52 @@ class RecordSegment(Segment):
         if self._sealed:
             readers = zip(self._readers, self._ranges, strict=True)
             return [read for read, covered in readers if steps.overlaps(covered)]
-        return self._readers if steps.overlaps(self._on_disk.steps) else [self._table.select]
+        stretch = self._index.around(steps)
+        return [_Stretch(self, *stretch) if stretch else self._table.select]
 
-    def _add(self, payloads: list[bytes]) -> None:
-        if self._was_read and self._on_disk.rows:
-            self._table, self._on_disk = self._decode(self._on_disk), OnDisk()
-            self._readers = []
-        if len(self._table) or (not self._on_disk.rows and self._room.take(self._offset)):
-            self._table = pa.concat_tables([self._table, records.decode(self._stream, payloads)])
-            if self._table["step"].num_chunks > _MOST_CHUNKS:
-                self._table = self._table.combine_chunks()
-            return
-        rows, _, checksum, steps = self._on_disk
-        self._on_disk = OnDisk(
-            rows + len(payloads),
-            self._offset,
-            crc32(b"".join(payloads), checksum),
-            steps.widened(*records.step_range(payloads)),
-        )
-        self._readers = [partial(self._read_journal, self._on_disk)]
-
-    def _read_journal(self, stretch: OnDisk, columns: Sequence[str]) -> pa.Table | None:
+    def read_stretch(self, start: Mark, end: Mark, columns: Sequence[str]) -> pa.Table | None:
         if not columns:
-            return _no_columns(stretch.rows)
+            return _no_columns(end.rows - start.rows)
         with self._reporting_damage("The records"):
-            table = self._decode(stretch)
+            table = self._decode(start, end)
             self._was_read = True
             return table.select(columns)
         return None
 
-    def _decode(self, stretch: OnDisk) -> pa.Table:
-        for known, table in list(self._in_use):
-            if known is stretch:
-                return table
-        with self.path.open("rb") as file:
-            data = file.read(stretch.end)
-        if data.startswith(PARQUET_MARK):  # Sealing keeps the order of the rows.
-            sealed, names = SealedFile(self.path), self._empty.column_names
-            groups = []
-            for number in range(sealed.metadata.num_row_groups):
-                if (group := self._read(sealed, number, names)) is None:
-                    raise DamageError("it is damaged")
-                groups.append(group.select(names))
-            table = pa.concat_tables(groups)[: stretch.rows]
+    def _add(self, payloads: list[bytes]) -> None:
+        if self._was_read and (whole := self._index.around(EVERY_STEP)):
+            self._table, self._index = self._decode(*whole), JournalIndex()
+        if len(self._table) or (not self._index and self._room.take(self._offset)):
+            self._table = pa.concat_tables([self._table, records.decode(self._stream, payloads)])
+            if self._table["step"].num_chunks > _MOST_CHUNKS:
+                self._table = self._table.combine_chunks()
         else:
-            payloads = scan(data).payloads
-            if crc32(b"".join(payloads)) != stretch.checksum:
-                raise DamageError("it has changed since it was first read")
+            self._index.add(payloads, self._offset)
+
+    def _decode(self, start: Mark, end: Mark) -> pa.Table:
+        key = self.path, start, end
+        if (table := dict(self._in_use.copy()).get(key)) is not None:
+            return table
+        with self.path.open("rb") as file:
+            is_sealed = file.read(len(PARQUET_MARK)) == PARQUET_MARK
+            file.seek(start.offset)
+            payloads = [] if is_sealed else scan(file.read(end.offset - start.offset)).payloads
+        if is_sealed:  # Sealing keeps the order of the rows.
+            table = self._read_whole(SealedFile(self.path))[start.rows : end.rows]
+        elif crc32(b"".join(payloads), start.checksum) == end.checksum:
             table = records.decode(self._stream, payloads)
-        self._in_use.append((stretch, table))
+        else:
+            raise DamageError("it has changed since it was first read")
+        self._in_use.append((key, table))
         return table
+
+    def _read_whole(self, sealed: SealedFile) -> pa.Table:
+        groups, names = [], self._empty.column_names
+        for number in range(sealed.metadata.num_row_groups):
+            if (group := self._read(sealed, number, names)) is None:
+                raise DamageError("it is damaged")
+            groups.append(group.select(names))
+        return pa.concat_tables(groups)
 
     def _read(self, sealed: SealedFile, row_group: int, columns: Sequence[str]) -> pa.Table | None:
         if not columns:
@@ -133,7 +137,7 @@ class RecordSegment(Segment):
         return None
 
     def _open_sealed(self, sealed: SealedFile) -> None:
-        self._table = self._empty
+        self._table, self._index = self._empty, JournalIndex()
         super()._open_sealed(sealed)
         self._readers = [partial(self._read, sealed, index) for index in range(len(self._ranges))]
 

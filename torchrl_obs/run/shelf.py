@@ -4,13 +4,11 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from torchrl_obs.recording.layout import Stream, segment_name, segment_paths
 from torchrl_obs.run.attempts import WriterFiles
 from torchrl_obs.run.metric_segment import MetricSegment
 from torchrl_obs.run.problems import Problems
-from torchrl_obs.run.record_segment import OnDisk, RecordSegment
+from torchrl_obs.run.record_segment import InUse, RecordSegment
 from torchrl_obs.run.segments import Room, Segment
 
 # What does not fit is read again when it is asked for again.
@@ -25,7 +23,7 @@ class Shelf:
     def __init__(self, problems: Problems) -> None:
         self._problems, self._report = problems, problems.report
         self._series_room, self._journal_room = Room(SERIES_BYTES), Room(JOURNAL_BYTES)
-        self._in_use: deque[tuple[OnDisk, pa.Table]] = deque(maxlen=_JOURNALS_IN_USE)
+        self._in_use: InUse = deque(maxlen=_JOURNALS_IN_USE)
         self._segments: dict[tuple[str, str], Segment] = {}
         self._sound: dict[tuple[str, Stream], tuple[WriterFiles, list[Segment]]] = {}
 
