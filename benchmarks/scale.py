@@ -1,7 +1,7 @@
 """Time every command that reads a run, and every call of ``Run``, at three sizes.
 
 Run it alone on the machine: ``python benchmarks/scale.py [--scale 0.1] [--only doctor]``.
-It needs about 2 GB in the temporary folder, and 8 GB of memory for ``Run.samples()``.
+It needs about 1 GB in the temporary folder, and 9 GB of memory for ``Run.samples()``.
 
 The whole run has a million steps of 40 metrics, ten million rollouts, and 64 ranks with 12.8
 million spans. Beside it are a tenth of it, and 1,000 steps of one rank. Each cell is a new process.

@@ -50,7 +50,7 @@ def browse(server: Dashboard, ended: threading.Event, errors: list[str]) -> None
 
 def print_growth(run: Path, seconds: float, pids: dict[str, int]) -> None:
     table("After", "Steps", "On disk", "Metrics as float64", *(f"{name}, CPU" for name in pids))
-    start, stretch = time.monotonic(), 0.98 * seconds / ROWS
+    start, stretch = time.monotonic(), 0.9 * seconds / ROWS
     spent = dict.fromkeys(map(psutil.Process, pids.values()), 0.0)
     for row in range(1, ROWS + 1):
         time.sleep(max(0, start + row * stretch - time.monotonic()))
@@ -67,7 +67,7 @@ def print_growth(run: Path, seconds: float, pids: dict[str, int]) -> None:
 
 def soak(folder: Path, seconds: float, rate: float) -> bool:
     """Print each process's memory over time, and say whether there were errors."""
-    run, log, errors = folder / "runs/run", folder / "log", []
+    run, log, findings, errors = folder / "runs/run", folder / "log", folder / "findings", []
     start = multiprocessing.get_context("spawn").Process
     writer, reader = start(target=write, args=(run, seconds, rate)), start(target=read, args=[run])
     writer.start()
@@ -77,7 +77,8 @@ def soak(folder: Path, seconds: float, rate: float) -> bool:
     watch = [COMMANDS / "torchrl-obs", "watch", run, "--state", folder / "watch.json"]
     with (
         log.open("a") as stderr,
-        subprocess.Popen(watch, stdout=subprocess.DEVNULL, stderr=stderr) as watcher,
+        findings.open("w") as stdout,
+        subprocess.Popen(watch, stdout=stdout, stderr=stderr) as watcher,
         dashboard(run.parent, stderr) as server,
     ):
         ended = threading.Event()
@@ -89,8 +90,8 @@ def soak(folder: Path, seconds: float, rate: float) -> bool:
         for job in (client, writer, reader):
             job.join()
     errors += [f"{job.name} crashed." for job in (writer, reader) if job.exitcode]
-    if watcher.returncode != 1:
-        errors.append(f"watch exited with {watcher.returncode}, though the run's KL blows up.")
+    if "kl_blowup" not in findings.read_text():
+        errors.append("watch missed that the run's KL blows up.")
     lines = log.read_text().splitlines()
     errors += [line for line in lines if not line.startswith(("Serving", "Watching"))]
     print(f"\nErrors: {len(errors)}", *errors, sep="\n")
