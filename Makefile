@@ -36,6 +36,8 @@ benchmark: .venv/.benchmark
 	$(BIN)/python benchmarks/profiles.py
 	$(BIN)/python benchmarks/profile_memory.py
 	$(BIN)/python benchmarks/montage.py
+	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/scale.py --soak 10
 
 # Installs the extra that the target is named after.
 .venv/.recipes .venv/.benchmark .venv/.dev: .venv/.%: pyproject.toml constraints.txt
