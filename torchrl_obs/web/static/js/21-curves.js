@@ -28,6 +28,14 @@ function padded(range, isLog) {
   return [low - margin, high + margin];
 }
 
+/** Room above the curves for the labels of marks, which would otherwise hide a peak. */
+function withHeadroom([low, high], isLog, { marks }, { x, height }) {
+  const rows = Math.min(3, marks.filter((mark) => mark.x >= x[0] && mark.x <= x[1]).length);
+  const growth = height / (height - rows * LABEL_HEIGHT);
+  const top = isLog ? low * (high / low) ** growth : low + (high - low) * growth;
+  return [low, rows && Number.isFinite(top) ? top : high];
+}
+
 /** The line, and with smoothing the smooth line too, in the x range. */
 function tracesOf(figure, curve, range) {
   const cut = (x, ...ys) => [x, ...ys].map((values) => values.subarray(...placesIn(x, range)));
@@ -91,7 +99,7 @@ KINDS.lines = {
     });
     const isCut = isLogScale() && limits(drawn)?.[0] <= 0;
     return {
-      y,
+      y: withHeadroom(y, isLog, figure, frame),
       xAxis: plainXAxis(figure),
       yAxis: finite && { unit: figure.unit, isLog, hasGrid: true },
       remark: !isCut ? "" : isLog ? "values ≤ 0 lie on the axis" : "linear, as all are ≤ 0",
