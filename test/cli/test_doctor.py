@@ -111,6 +111,25 @@ def test_diff(cli, terminal, runs):
     assert re.search(r"\nkl +2[45]\d +0\.0\d+ +\d+\.\d+ +[▁-█]+ +[▁-█]+", text)
 
 
+def test_diff_leads_with_the_rewards_and_keeps_the_order_of_signals(cli, tmp_path):
+    for name, fall in ("a", 0), ("b", 0.5):
+        with Recorder(tmp_path / name) as rec:
+            for step in range(100):
+                rewards = {
+                    "reward_mean": 1 - fall * (step >= 40),
+                    "eval_reward": 0.75 - fall * (step >= 60),
+                }
+                rec.log_step(step, grad_norm=1 + 20 * fall * (step >= 20), **rewards)
+    rows = cli("diff", tmp_path / "a", tmp_path / "b").rows()
+    start = rows.index(["Rewards that part"])
+    assert rows[start + 1 : start + 3] == [
+        ["held-out", "0.75 in A and 0.25 in B, apart from step 60"],
+        ["training", "1 in A and 0.5 in B, apart from step 40"],
+    ]
+    assert [row[0] for row in rows[start + 6 :][:3]] == ["grad_norm", "reward_mean", "eval_reward"]
+    assert "Rewards that part" not in cli("diff", tmp_path / "a", tmp_path / "a").out
+
+
 def test_synth_is_marked_and_never_overwrites(cli, tmp_path):
     made = cli("synth", tmp_path / "a", "--pathology", "no_learning", "--n-steps", 60, "--json")
     assert made.json()["onset_step"] == 1

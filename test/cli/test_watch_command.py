@@ -50,6 +50,26 @@ def test_prints_each_finding_once(cli, tmp_path):
     assert "kl_blowup" in cli("watch", tmp_path / "run", "--state", tmp_path / "other").out
 
 
+def test_symptoms_leave_the_checkpoint_and_rollouts_to_their_cause(cli, tmp_path):
+    synthesize(tmp_path / "run", "kl_blowup")
+    cause, *others = cli("watch", tmp_path / "run").out.strip().split("\n\n")
+    symptoms = [block for block in others if "as a symptom of kl_blowup" in block]
+    assert "\nrollouts\t" in cause
+    assert symptoms
+    for block in symptoms:
+        assert {line.split("\t")[0] for line in block.splitlines()[1:]} == {"when", "what", "try"}
+
+
+@pytest.mark.parametrize(
+    ("status", "label"), [("halted", "reason"), ("cancelled", "reason"), ("failed", "error")]
+)
+def test_only_a_failure_is_called_an_error(cli, tmp_path, status, label):
+    recorder = Recorder(tmp_path / "run")
+    recorder.log_step(1, loss=0.5)
+    recorder.close(status, "why")
+    assert [label, "why"] in cli("watch", tmp_path / "run").rows()
+
+
 def test_a_console_log_that_ends_in_a_crash(cli, tmp_path):
     rows = "".join(f"{{'loss': 0.1, 'reward': 0.5, 'epoch': 0.{n}}}\n" for n in range(1, 4))
     crash = 'Traceback (most recent call last):\n  File "t.py", line 1\nRuntimeError: no memory\n'

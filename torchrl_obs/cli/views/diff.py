@@ -10,6 +10,7 @@ from torchrl_obs.cli.views.problems import print_problems
 
 _VALUE_CHARACTERS = 120
 _PROMPT_CHARACTERS = 100
+_REWARDS = {"eval_reward": "held-out", "reward_mean": "training"}
 # A name, a step and two numbers, with the gaps between six columns.
 _NUMBERS_WIDTH = 24 + 8 + 2 * 8 + 5 * 2
 
@@ -22,6 +23,7 @@ def print_diff(screen: Screen, diff: dict[str, Any], full: bool) -> None:
     screen.heading("Runs")
     screen.fields((side.upper(), prose.headline(diff[side])) for side in "ab")
     _print_config(screen, diff["config"], full)
+    _print_rewards(screen, diff["signals"])
     _print_signals(screen, diff["signals"], diff["not_compared"])
     has_parted = any(row["parts_at_step"] is not None for row in diff["signals"])
     if has_parted and any(row["key"].endswith("seed") for row in diff["config"] or ()):
@@ -44,6 +46,20 @@ def _print_config(screen: Screen, differences: list[dict[str, Any]] | None, full
         screen.table(["~setting", "~A", "~B"], rows)
     else:
         screen.note("It takes a config in both runs." if differences is None else "The same.")
+
+
+def _print_rewards(screen: Screen, signals: list[dict[str, Any]]) -> None:
+    """What a run is judged by. Among the signals, these come wherever their steps put them."""
+
+    def told(row: dict[str, Any]) -> str:
+        a, b = (screen.styled(row[side]).text for side in "ab")
+        until = f" to {row['rejoins_at_step']}" if row["rejoins_at_step"] else ""
+        return f"{a} in A and {b} in B, apart from step {row['parts_at_step']}{until}"
+
+    parted = {row["signal"]: row for row in signals if row["parts_at_step"] is not None}
+    if lines := [(label, told(parted[name])) for name, label in _REWARDS.items() if name in parted]:
+        screen.heading("Rewards that part")
+        screen.fields(lines)
 
 
 def _print_signals(
@@ -73,7 +89,8 @@ def _print_signals(
 def _signal_row(row: dict[str, Any]) -> list[Cell]:
     trends = [row["trend_a"], row["trend_b"]]
     drawn = sparklines(trends, row["trend_steps"], row["parts_at_step"], "yellow")
-    return [row["signal"], row["parts_at_step"], row["a"], row["b"], *drawn.lines]
+    name = Styled(row["signal"], "bold" if row["signal"] in _REWARDS else "")
+    return [name, row["parts_at_step"], row["a"], row["b"], *drawn.lines]
 
 
 def _print_prompts(screen: Screen, prompts: list[dict[str, Any]] | None, full: bool) -> None:

@@ -52,9 +52,17 @@ def print_replay(screen: Screen, report: "Report") -> None:
 
 
 def print_failure(
-    screen: Screen, failure: "list[Finding]", curves: Curves, argument: str, full: bool
+    screen: Screen,
+    failure: "list[Finding]",
+    curves: Curves,
+    argument: str,
+    full: bool,
+    follows_its_cause: bool = False,
 ) -> None:
-    """The earliest finding, then its symptoms. ``argument`` is the run, as it is typed."""
+    """The earliest finding, then its symptoms. ``argument`` is the run, as it is typed.
+
+    A symptom that ``follows_its_cause`` leaves the checkpoint and the rollouts to that.
+    """
     first, *symptoms = failure
     worst = _worst_first(failure)[0].severity
     names = ", then ".join(finding.signature for finding in [first, *_worst_first(symptoms)[:1]])
@@ -65,7 +73,9 @@ def print_failure(
     fields = [*_story(screen, first, curves, "first" if symptoms else "what", bool(symptoms))]
     for symptom in symptoms:
         fields += _story(screen, symptom, curves, "then", is_named=True)
-    if first.severity != "info":
+    if first.severity != "info" and follows_its_cause:
+        fields += [("try", action) for action in first.actions[:1]]
+    elif first.severity != "info":
         fields += [("", "")] if screen.width else []
         fields += [*_context(screen, first, argument, full), *_actions(failure, full)]
     screen.fields(_labelled(screen, fields))

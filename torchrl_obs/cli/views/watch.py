@@ -17,12 +17,19 @@ class Printer:
 
     def __init__(self, path: str) -> None:
         self._path, self._screen = path, open_screen()
+        self._shown_in_full: set[tuple[str | None, str]] = set()
 
     def found(self, run: Run, finding: Finding) -> None:
         screen = self._screen
         curves = outlines_of(run, [finding], findings.trend_points(screen.width))
         argument = as_argument(self._path, run)
-        findings.print_failure(screen, [finding], curves, argument, full=not screen.width)
+        way_back = to_json(finding.checkpoint)
+        is_known = (finding.symptom_of, way_back) in self._shown_in_full
+        findings.print_failure(
+            screen, [finding], curves, argument, full=not screen.width, follows_its_cause=is_known
+        )
+        if not is_known and finding.is_at_least("warning"):
+            self._shown_in_full.add((finding.signature, way_back))
         sys.stdout.flush()
 
     def ended(self, run: Run, report: Report) -> None:
@@ -30,7 +37,9 @@ class Printer:
         self._screen.line("")
         self._screen.line(Styled(prose.headline(about), "bold"))
         if about["error"]:
-            self._screen.fields([("error", Styled(about["error"].rstrip(), "red"))])
+            was_stopped = about["status"] in ("halted", "cancelled")
+            label, style = ("reason", "yellow") if was_stopped else ("error", "red")
+            self._screen.fields([(label, Styled(about["error"].rstrip(), style))])
         findings.print_verdict(self._screen, report)
         sys.stdout.flush()
 
