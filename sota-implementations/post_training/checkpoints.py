@@ -6,7 +6,7 @@ import shutil
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from torchrl.data import ReplayBuffer
 
 from post_training.policy import Policy
 from torchrl_obs import diagnose
+from torchrl_obs.doctor.findings import Finding
 from torchrl_obs.guard import Guard
 
 CONFIG_FILE, STATE_FILE = "config.yaml", "training_state.pt"
@@ -33,6 +34,11 @@ class Progress:
     rollouts_read: int = 0
 
 
+class Halt(NamedTuple):
+    signature: str
+    onset_step: int
+
+
 @dataclass
 class TrainingState:
     """Everything that a resumed run needs in order to go on as if it had never stopped."""
@@ -42,7 +48,7 @@ class TrainingState:
     buffer: ReplayBuffer
     progress: Progress
 
-    def save(self, cfg: DictConfig) -> Path:
+    def save(self, cfg: DictConfig, halted_by: Finding | None = None) -> Path:
         """Write a checkpoint, whole or not at all."""
         folder = Path(cfg.run_dir) / "checkpoints"
         unfinished = folder / "unfinished"
@@ -55,6 +61,7 @@ class TrainingState:
             "buffer": self.buffer.state_dict(),
             "progress": asdict(self.progress),
             "rng": _rng_state(self.policy.model.device),
+            "halt": halted_by and Halt(halted_by.signature, int(halted_by.onset_step))._asdict(),
         }
         torch.save(state, unfinished / STATE_FILE)
         for file in unfinished.glob("*.*"):
@@ -90,9 +97,18 @@ def delete_old_checkpoints(cfg: DictConfig) -> None:
 
 
 def saved_step(checkpoint: Path) -> int:
-    # Mapped, so that the optimizer's tensors are not read.
-    state = torch.load(checkpoint / STATE_FILE, map_location="cpu", mmap=True)
-    return Progress(**state["progress"]).steps
+    return Progress(**_peek(checkpoint)["progress"]).steps
+
+
+def saved_halt(checkpoint: Path) -> Halt | None:
+    """What the run was halted for, if this is the checkpoint of a halt."""
+    return Halt(**halt) if (halt := _peek(checkpoint).get("halt")) else None
+
+
+def last_before(step: int, run_dir: Path, resumed_from: Path | None) -> Path | None:
+    """The run's last checkpoint before a step, or else the one that it branched off."""
+    newest_first = [*reversed(list_checkpoints(run_dir)), resumed_from]
+    return next((c for c in newest_first if c and c.exists() and saved_step(c) < step), None)
 
 
 def set_aside_after(checkpoint: Path, run_dir: Path) -> None:
@@ -101,6 +117,11 @@ def set_aside_after(checkpoint: Path, run_dir: Path) -> None:
     for later in list_checkpoints(run_dir):
         if later.name > checkpoint.resolve().name:
             later.rename(later.with_name(prefix + later.name))
+
+
+def _peek(checkpoint: Path) -> Any:
+    """Mapped, so that the optimizer's tensors are not read."""
+    return torch.load(checkpoint / STATE_FILE, map_location="cpu", mmap=True)
 
 
 def _before_unseen_failures(saved: list[Path]) -> set[Path]:

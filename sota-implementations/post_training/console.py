@@ -5,7 +5,7 @@ import statistics
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import transformers
 from tqdm import tqdm
@@ -48,7 +48,8 @@ class RewardBar(tqdm):  # type: ignore[type-arg]
         if reward is not None:
             self.rewards.append(reward)
             self.set_postfix(reward=f"{reward:.2f}", refresh=False)
-        self.update()
+        with suppress(BrokenPipeError):  # Ctrl-C ends a `| tee`, and a checkpoint is yet to come.
+            self.update()
 
     def summary(self) -> str:
         if not self.rewards:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from omegaconf import DictConfig
 
-from post_training.checkpoints import Progress, list_checkpoints, saved_step
+from post_training.checkpoints import Progress, last_before, saved_step
 from post_training.errors import InputError
 from torchrl_obs import HaltPolicy
 from torchrl_obs.doctor.config import Config, ConfigError, load_config
@@ -38,14 +38,11 @@ def explain_halt(
 ) -> str:
     lines = [f"Halted after round {progress.rounds}, at step {progress.steps}, for {finding}"]
     lines += [f"  - {action}" for action in finding.actions]
-    newest_first = [*reversed(list_checkpoints(run_dir)), resumed_from]
-    for checkpoint in newest_first:
-        if checkpoint and checkpoint.exists() and saved_step(checkpoint) < finding.onset_step:
-            lines.append(
-                f"The last checkpoint before the onset is of step {saved_step(checkpoint)}. "
-                f"Go back to it with resume={shlex.quote(str(checkpoint))}"
-            )
-            break
+    if checkpoint := last_before(finding.onset_step, run_dir, resumed_from):
+        lines.append(
+            f"The last checkpoint before the onset is of step {saved_step(checkpoint)}. "
+            f"Go back to it with resume={shlex.quote(str(checkpoint))}"
+        )
     else:
         lines.append("No checkpoint from before the onset is on disk.")
     return "\n".join(map(printable, lines))

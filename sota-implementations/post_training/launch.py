@@ -1,7 +1,6 @@
 """From a Hydra config to a finished run."""
 
 import shlex
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +19,7 @@ from post_training.config import check_options, pick_device, round_size
 from post_training.console import RewardBar, quiet_libraries, warnings_above_the_bar
 from post_training.errors import InputError, RunError
 from post_training.halting import explain_halt, load_doctor_options
+from post_training.interruption import Interruption
 from post_training.learner import Learner
 from post_training.loop import Loop
 from post_training.policy import load_policy
@@ -32,19 +32,23 @@ from torchrl_obs.extras import require_extra
 
 def launch(algorithm_class: type[Algorithm], cfg: DictConfig) -> None:
     quiet_libraries()
+    stop = Interruption()
     try:
         cfg, checkpoint = plan_run(cfg)
         check_options(cfg)
         with set_list_to_stack(True):
-            _train(algorithm_class(cfg), cfg, checkpoint)
+            _train(algorithm_class(cfg), cfg, checkpoint, stop)
     except RunError as error:
         print("error:", " ".join(str(error).split()), file=sys.stderr)
         sys.exit(error.exit_status)
     except KeyboardInterrupt:
         saved = list_checkpoints(Path(cfg.run_dir))
-        hint = f" Go on with run_dir={shlex.quote(cfg.run_dir)} resume=true" if saved else ""
+        options = f"run_dir={shlex.quote(cfg.run_dir)} resume=true"
+        hint = f" Go on from {saved[-1].name} with {options}" if saved else ""
         print(f"Interrupted.{hint}", file=sys.stderr)
-        sys.exit(128 + signal.SIGINT)
+        sys.exit(stop.exit_status)
+    if stop.signal:  # The run was ending anyway, but a sweep must not go on to its next job.
+        sys.exit(stop.exit_status)
 
 
 def make_loop(algorithm: Algorithm, cfg: DictConfig, checkpoint: Path | None = None) -> Loop:
@@ -80,7 +84,9 @@ def _enter_mode(cfg: DictConfig, device: torch.device) -> Iterator[type[RoundSou
         yield RaySource
 
 
-def _train(algorithm: Algorithm, cfg: DictConfig, checkpoint: Path | None) -> None:
+def _train(
+    algorithm: Algorithm, cfg: DictConfig, checkpoint: Path | None, stop: Interruption
+) -> None:
     names = backend_names(cfg)
     if cfg.model.name is None:
         torch.set_num_threads(1)  # More only slow the tiny model down.
@@ -96,7 +102,7 @@ def _train(algorithm: Algorithm, cfg: DictConfig, checkpoint: Path | None) -> No
             RewardBar(cfg.algorithm, progress.rounds, cfg.train.rounds) as bar,
             warnings_above_the_bar(),
         ):
-            halted_by = loop.run(source_class, backends, bar)
+            halted_by = loop.run(source_class, backends, bar, stop)
 
     print(bar.summary())
     if progress.steps == 0:

@@ -3,7 +3,6 @@
 The trainer's logger calls (``obs.``) are here, and those of generation are in ``sampler.py``.
 """
 
-import logging
 import math
 import time
 from contextlib import ExitStack
@@ -17,17 +16,16 @@ from torchrl.data import ReplayBuffer
 from post_training.algorithm import Algorithm
 from post_training.checkpoints import TrainingState, delete_old_checkpoints
 from post_training.console import RewardBar
+from post_training.errors import RunError
 from post_training.halting import DoctorOptions
+from post_training.interruption import Interruption
 from post_training.learner import Learner, split_batch
 from post_training.run_dir import options_to_record
 from post_training.source import RoundSource
+from post_training.standstill import Standstill
 from post_training.tasks import Task
 from torchrl_obs import PostTrainingLogger
 from torchrl_obs.doctor.findings import Finding
-
-IDLE_ROUNDS_TO_WARN = 20
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,11 @@ class Loop:
     doctor: DoctorOptions
 
     def run(
-        self, source_class: type[RoundSource], backends: list[Any], bar: RewardBar
+        self,
+        source_class: type[RoundSource],
+        backends: list[Any],
+        bar: RewardBar,
+        stop: Interruption,
     ) -> Finding | None:
         """Train to the last round, or to a halt. Returns the finding that halted the run."""
         cfg, progress = self.cfg, self.state.progress
@@ -64,23 +66,44 @@ class Loop:
         ) as obs:
             obs.set_keys(history="messages")
             source = source_class(self.algorithm, self.task, self.state, obs)
-            with ExitStack() as cleanup:
-                source.start(cleanup)
-                last_round, idle_rounds = False, 0
-                while not last_round:
-                    selected, reward_mean = source.next_round()
-                    if selected is not None:
-                        self.learn(selected, source.buffer, obs)
-                    idle_rounds = idle_rounds + 1 if selected is None else 0
-                    if idle_rounds == IDLE_ROUNDS_TO_WARN:
-                        _warn_of_standstill(progress.steps)
-                    progress.rounds += 1
-                    progress.groups += cfg.rollout.prompts_per_round
-                    bar.finish_round(reward_mean)
-                    last_round = progress.rounds >= cfg.train.rounds or obs.should_halt
-                    if last_round or progress.rounds % cfg.checkpoint.every == 0:
-                        self.checkpoint(obs)
+            try:
+                with ExitStack() as cleanup:
+                    source.start(cleanup)
+                    with stop.deferred():
+                        self.train(source, obs, bar, stop)
+                if stop.signal and progress.rounds < cfg.train.rounds and not obs.should_halt:
+                    raise KeyboardInterrupt
+            except KeyboardInterrupt:
+                obs._end("cancelled", stop.reason)
+                raise
             return obs.halted_by
+
+    def train(
+        self, source: RoundSource, obs: PostTrainingLogger, bar: RewardBar, stop: Interruption
+    ) -> None:
+        """Take rounds until the last one, a halt or a signal, and save the state that is left."""
+        cfg, progress, standstill = self.cfg, self.state.progress, Standstill(self.doctor)
+        saved_round = progress.rounds
+        while progress.rounds < cfg.train.rounds and not (obs.should_halt or stop.signal):
+            if progress.rounds > saved_round and progress.rounds % cfg.checkpoint.every == 0:
+                self.checkpoint(obs)
+                saved_round = progress.rounds
+                if stop.signal:
+                    break
+            try:
+                selected, reward_mean = source.next_round()
+            except RunError:
+                if stop.signal:  # It may have ended a collector, or a grader's process.
+                    break
+                raise
+            if selected is not None:
+                self.learn(selected, source.buffer, obs)
+            obs._halt(standstill.see_round(selected is None, progress.steps, reward_mean))
+            progress.rounds += 1
+            progress.groups += cfg.rollout.prompts_per_round
+            bar.finish_round(reward_mean)
+        if progress.rounds > saved_round:
+            self.checkpoint(obs)
 
     def learn(
         self, rollouts: TensorDictBase, watched: ReplayBuffer, obs: PostTrainingLogger
@@ -135,17 +158,7 @@ class Loop:
         # A resume does not log earlier steps again, so they must be on disk first.
         obs.flush()
         with obs.phase("checkpoint"):
-            folder = self.state.save(self.cfg)
+            folder = self.state.save(self.cfg, obs.halted_by)
             if not obs.should_halt:  # An old checkpoint may be the last good one.
                 delete_old_checkpoints(self.cfg)
         obs.log_event("checkpoint", message=str(folder))
-
-
-def _warn_of_standstill(step: int) -> None:
-    """The doctor judges a run by its steps, so it cannot see one that takes none."""
-    log.warning(
-        "%d rounds in a row have kept nothing to train on, so the run stands at step %d. Either "
-        "the task is solved, or the reward no longer tells responses apart.",
-        IDLE_ROUNDS_TO_WARN,
-        step,
-    )

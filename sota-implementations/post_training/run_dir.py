@@ -1,6 +1,7 @@
 """Deciding whether a run starts or resumes, and with which options."""
 
 import copy
+import shlex
 import uuid
 from pathlib import Path
 
@@ -9,7 +10,14 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from post_training.backends import backend_names
-from post_training.checkpoints import CONFIG_FILE, STATE_FILE, list_checkpoints, set_aside_after
+from post_training.checkpoints import (
+    CONFIG_FILE,
+    STATE_FILE,
+    last_before,
+    list_checkpoints,
+    saved_halt,
+    set_aside_after,
+)
 from post_training.config import check_all_take_effect
 from post_training.errors import InputError
 from post_training.rewards import REWARD_OPTIONS
@@ -75,6 +83,7 @@ def _find_checkpoint(resume: bool | str | None, run_dir: Path) -> Path | None:
     if resume is True:
         if not saved:
             raise InputError(f"resume=true, but run_dir={run_dir} holds no checkpoint")
+        _refuse_if_halted(saved[-1], run_dir)
         return saved[-1]
     checkpoint = Path(str(resume)).expanduser() if resume else None
     if checkpoint is not None and not (checkpoint / STATE_FILE).is_file():
@@ -84,6 +93,22 @@ def _find_checkpoint(resume: bool | str | None, run_dir: Path) -> Path | None:
         cure = "continue it with resume=true" if saved else "delete it"
         raise InputError(f"{run_dir} already holds a run: {cure}, or choose another run_dir")
     return checkpoint
+
+
+def _refuse_if_halted(latest: Path, run_dir: Path) -> None:
+    """Its policy is lost, and going back with the same options would only lose it again."""
+    if (halt := saved_halt(latest)) is None:
+        return
+    resumed = OmegaConf.select(OmegaConf.load(latest / CONFIG_FILE), "resume")
+    origin = Path(resumed).expanduser() if isinstance(resumed, str) else None
+    way_back = "No checkpoint from before that is on disk. Start anew in another run_dir"
+    if good := last_before(halt.onset_step, run_dir, origin):
+        way_back = f"Go back to before that with resume={shlex.quote(str(good))}"
+        way_back += "" if _holds(run_dir, good) else " and another run_dir"
+    raise InputError(
+        f"resume=true, but the run was halted for {halt.signature} from step {halt.onset_step}. "
+        f"{way_back} or go on from the halt with resume={shlex.quote(str(latest))}"
+    )
 
 
 def _holds(run_dir: Path, checkpoint: Path) -> bool:

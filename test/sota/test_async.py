@@ -195,7 +195,11 @@ def test_ctrl_c_with_a_stuck_collector_and_then_a_resume_until_the_reward_raises
     assert {s.laddr.ip.removeprefix("::ffff:") for s in sockets} == {"127.0.0.1"}
 
     os.killpg(job.process.pid, signal.SIGINT)  # As a terminal does.
-    assert job.finish(130) == ["Interrupted. Go on with run_dir=run resume=true"]
+    assert wait_until(lambda: "A second signal" in job.log.read_text(), EXIT_TIMEOUT_S)
+    time.sleep(0.5)
+    os.killpg(job.process.pid, signal.SIGINT)
+    _, hint = job.finish(130)
+    assert hint == "Interrupted. Go on from round-000002 with run_dir=run resume=true"
 
     reward_that("1 / 0", after_rounds=3)
     (error,) = start("grpo", "resume=true", "ray.rounds_ahead=0").finish(2)
@@ -222,12 +226,15 @@ def test_the_rewards_that_collectors_log_halt_the_trainer(start):
     assert Path("run/checkpoints/round-000010").is_dir()
 
 
-def test_sigterm_cancels_the_run_and_stops_ray(start):
-    job = start("grpo", *reward_that("pathlib.Path('running').touch()", after_rounds=0))
+def test_sigterm_to_all_processes_saves_and_stops_ray(start):
+    job = start("grpo", *reward_that("pathlib.Path('running').touch()", after_rounds=3))
     assert wait_until(lambda: job.has_ended() or Path("running").exists(), RUN_TIMEOUT_S)
 
-    job.process.terminate()  # As a scheduler does.
-    assert job.finish(130) == ["Interrupted."]
+    os.killpg(job.process.pid, signal.SIGTERM)  # As a scheduler does. It ends the collector too.
+    said = job.finish(143)
+    (saved,) = Path("run/checkpoints").iterdir()
+    assert said[-1] == f"Interrupted. Go on from {saved.name} with run_dir=run resume=true"
+    assert 2 * int(saved.name[-6:]) == len(curve("training/grad_norm"))
     assert Run("run").status == "cancelled"
 
 

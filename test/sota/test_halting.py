@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+from post_training.standstill import Standstill
 
 from torchrl_obs import Run
 
@@ -35,7 +36,7 @@ def rounds_saved():
 
 
 @pytest.mark.parametrize("recipe", ["grpo", "ei"])
-def test_a_halt_saves_stops_and_shows_the_way_back(recipe, train, collapsing, capsys):
+def test_a_halt_saves_stops_and_shows_the_way_back(recipe, train, refusal, collapsing, capsys):
     train(recipe, *collapsing, "halt=true", "checkpoint.keep=3")
 
     run, said = Run("run"), capsys.readouterr().out
@@ -48,10 +49,57 @@ def test_a_halt_saves_stops_and_shows_the_way_back(recipe, train, collapsing, ca
     assert f"after round {rounds}, at step {saved['step']}, for {halt['message']}\n" in said
     assert said.endswith("torchrl-obs doctor run\n")
 
+    refused = refusal("run_dir=run", "resume=true", recipe=recipe)
+    assert "halted for reward_collapse from step" in refused
+    choices = [f"resume=run/checkpoints/round-{number:06d}" for number in (18, rounds)]
+    assert re.findall(r"resume=run\S+", refused) == choices
+    assert len(Run("run").attempts()) == 1
+
     (way_back,) = re.findall(r"resume=\S+", said)
     assert way_back == "resume=run/checkpoints/round-000018"
     train(recipe, "run_dir=run", way_back, "train.rounds=19")
     assert (Run("run").status, rounds_saved()) == ("finished", [18, 19])
+
+
+@pytest.fixture
+def idle():
+    Path("idle.py").write_text("flat = lambda *_: 0.5\nmissing = lambda *_: None\n")
+    return ["run_dir=run", "halt=true", "rollout.prompts_per_round=1", "rollout.group_size=2"]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "reward", "cause"),
+    [("ei", "flat", "The mean reward is 0.5."), ("grpo", "missing", "rewards are all missing")],
+)
+def test_idle_rounds_halt_a_run(recipe, reward, cause, train, refusal, idle, capsys):
+    train(recipe, *idle, f"task.reward=idle.py:{reward}")
+
+    run = Run("run")
+    assert (run.status, rounds_saved()) == ("halted", [40])
+    assert "40 rounds in a row have kept nothing" in run.error
+    assert cause in run.error
+    assert f"Halted after round 40, at step 0, for {run.error}" in capsys.readouterr().out
+
+    assert "Start anew" in refusal("run_dir=run", "resume=true", recipe=recipe)
+    train(recipe, "run_dir=run", "resume=run/checkpoints/round-000040", "train.rounds=41")
+    train(recipe, "run_dir=run", "resume=true", "train.rounds=42")
+    assert (Run("run").status, rounds_saved()[-1]) == ("finished", 42)
+
+
+@pytest.mark.parametrize(
+    ("options", "idle_rounds", "halts"),
+    [
+        ("halt=true", [True] * 40, True),
+        ("halt=true", [True] * 39 + [False] + [True] * 39, False),
+        ("halt=true halt_policy.signatures=[kl_blowup]", [True] * 40, False),
+        ("halt=true doctor_config=doctor.toml", [True] * 40, False),
+        ("halt=false", [True] * 40, False),
+    ],
+)
+def test_which_idle_rounds_halt(options, idle_rounds, halts, build_loop):
+    Path("doctor.toml").write_text("[no_learning]\nenabled = false\n")
+    standstill = Standstill(build_loop("ei", *options.split()).doctor)
+    assert any(standstill.see_round(is_idle, 7, 0.5) for is_idle in idle_rounds) == halts
 
 
 def test_the_checkpoint_of_a_halt_deletes_no_other(train, collapsing_at_once):

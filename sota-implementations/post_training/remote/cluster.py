@@ -43,7 +43,7 @@ def connect(cfg: DictConfig, trainer_device: torch.device) -> Iterator[None]:
                 _start_here(cfg, collector_resources(cfg, trainer_device), Path(scratch))
             else:
                 _join(cfg, Path(scratch))
-            # A scheduler's SIGTERM then acts as Ctrl-C. Ray's own handler aborts the process in
+            # Outside the loop, SIGTERM then acts as Ctrl-C. Ray's own handler aborts the process in
             # mid-cleanup, and the default one leaves some of Ray's processes running.
             signal.signal(signal.SIGTERM, signal.default_int_handler)
             yield
