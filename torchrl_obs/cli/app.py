@@ -84,7 +84,10 @@ def _invoke(arguments: Sequence[str]) -> int:
 def _app(commands: Sequence[Callable[..., None]], **options: Any) -> typer.Typer:
     app = typer.Typer(add_completion=False, rich_markup_mode=None, **options)
     for command in commands:
-        app.command(command.__name__.removesuffix("_").replace("_", "-"))(command)
+        name = command.__name__.removesuffix("_").replace("_", "-")
+        # Or the list of commands would cut it short.
+        first_sentence = re.split(r"(?<=\.)\s", command.__doc__ or "")[0]
+        app.command(name, short_help=first_sentence)(command)
     return app
 
 

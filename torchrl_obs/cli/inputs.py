@@ -27,7 +27,9 @@ RunArgument = Annotated[
 ]
 SignalOption = Annotated[
     list[str] | None,
-    typer.Option("--signal", metavar="NAME=KEY", help="Read this signal from that metric."),
+    typer.Option(
+        "--signal", metavar="NAME=KEY", help="Read NAME from that metric. May be repeated."
+    ),
 ]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 FullFlag = Annotated[bool, typer.Option("--full", help="Do not shorten long text in a terminal.")]

@@ -154,11 +154,16 @@ def create(recording: Path) -> None:
         replace_file(recording / FORMAT_FILE, msgspec.json.encode(_Format(FORMAT_VERSION)))
 
 
-def replace_file(path: Path, content: bytes) -> None:
+def draft_beside(path: Path) -> Path:
+    """A hidden name under which to write what is then renamed to ``path``."""
+    return path.with_name(f".{uuid.uuid4().hex}.tmp")
+
+
+def replace_file(path: Path, content: bytes, mode: int = 0o666) -> None:
     """Put ``content`` at ``path`` so that a reader or a crash sees all of it or none."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    draft = draft_beside(path)
     try:
-        with draft.open("wb") as file:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

@@ -5,6 +5,7 @@ import shutil
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,19 @@ def check_free(run_dir: Path) -> None:
         raise RecordingError(f"{run_dir} holds a recording already. Name another folder.")
 
 
+@contextmanager
+def new_recording(run_dir: Path) -> Iterator[Path]:
+    """Where to write a recording, which appears in ``run_dir`` whole or not at all."""
+    make_folder(run_dir)
+    draft = layout.draft_beside(run_dir / layout.FOLDER)
+    try:
+        yield draft
+        check_free(run_dir)
+        draft.rename(run_dir / layout.FOLDER)  # It fails if another has got there first.
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
 def save_as_recording(
     run: Run, run_dir: Path, track: Callable[[Sequence[Any]], Iterable[Any]] = iter
 ) -> None:
@@ -38,21 +52,14 @@ def save_as_recording(
     if run.format is None and run.attempt is not None:
         raise RecordingError(f"{run.path} is a recording, which is copied only whole.")
     check_free(run_dir)
-    make_folder(run_dir)
-    draft = run_dir / f".{uuid.uuid4().hex}.tmp"
-    try:
-        with needing_room(run_dir):
-            if run.format is None:
-                _copy(run.path / layout.FOLDER, draft)
-                run.attempts()  # Raises if the run is being deleted, and so was copied in part.
-            else:
-                layout.create(draft)
-                for number, attempt in enumerate(track(run.attempts()), 1):
-                    _save_attempt(run, attempt.lead, draft / layout.main_folder(number), number)
-        check_free(run_dir)
-        draft.rename(run_dir / layout.FOLDER)  # It fails if another import has got there first.
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+    with new_recording(run_dir) as draft, needing_room(run_dir):
+        if run.format is None:
+            _copy(run.path / layout.FOLDER, draft)
+            run.attempts()  # Raises if the run is being deleted, and so was copied in part.
+        else:
+            layout.create(draft)
+            for number, attempt in enumerate(track(run.attempts()), 1):
+                _save_attempt(run, attempt.lead, draft / layout.main_folder(number), number)
 
 
 def _copy(folder: Path, to: Path) -> None:

@@ -2,13 +2,12 @@
 
 import os
 import sys
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from torchrl_obs.recording.layout import NO_ROOM, RecordingError
+from torchrl_obs.recording.layout import NO_ROOM, RecordingError, draft_beside
 
 
 @contextmanager
@@ -22,7 +21,7 @@ def open_destination(path: Path | None, force: bool) -> Iterator[BinaryIO]:
     else:
         _check_free(path, force)
         final = Path(os.path.realpath(path))
-        draft = final.with_name(f".{uuid.uuid4().hex}.tmp")
+        draft = draft_beside(final)
         try:
             with needing_room(path), _create(draft, path) as file:
                 yield file
