@@ -148,11 +148,14 @@ def test_the_docs_give_every_signature_with_its_thresholds():
         assert stated == signatures()[name].thresholds, name
 
 
-def test_a_run_with_only_rollouts_is_judged_by_them(tmp_path):
+@pytest.mark.parametrize("grouped_by", ["group_id", "prompt_id", "prompt_text"])
+def test_a_run_with_only_rollouts_is_judged_by_them(tmp_path, grouped_by):
     with Recorder(tmp_path) as recorder:
         for step in range(1, 121):
             rewards = [n < step // 10 + 1 and step < 70 for n in range(8)]
-            rows = [{"reward_total": float(r), "group_id": n % 2} for n, r in enumerate(rewards)]
+            rows = [
+                {"reward_total": float(r), grouped_by: "ab"[n % 2]} for n, r in enumerate(rewards)
+            ]
             recorder.log_samples(step, rows)
     onsets = {finding.signature: finding.onset_step for finding in diagnose(tmp_path)}
     assert (onsets["reward_collapse"], onsets["degenerate_groups"]) == (70, 70)

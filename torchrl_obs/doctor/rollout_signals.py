@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from torchrl_obs.recording.metric_frames import Series
 
-COLUMNS = ("group_id", "reward_total", "completion_len", "truncated")
+COLUMNS = ("group_id", "prompt_id", "reward_total", "completion_len", "truncated")
 _SOURCES = {
     "reward_mean": "reward_total_mean",
     "reward_std": "reward_total_stddev",
@@ -25,8 +25,9 @@ def rollout_signals(rollouts: pa.Table) -> dict[str, Series]:
     found = {signal: _series(by_step, column) for signal, column in _SOURCES.items()}
 
     extent = [("reward_total", how) for how in ("min", "max", "count")]
-    groups = rollouts.group_by(["step", "group_id"]).aggregate(extent)
-    groups = groups.filter(pc.field("group_id").is_valid() & (pc.field("reward_total_count") > 1))
+    labels = pc.coalesce(rollouts["group_id"], rollouts["prompt_id"])
+    groups = rollouts.append_column("group", labels).group_by(["step", "group"]).aggregate(extent)
+    groups = groups.filter(pc.field("group").is_valid() & (pc.field("reward_total_count") > 1))
     is_equal = pc.equal(groups["reward_total_min"], groups["reward_total_max"])
     shares = groups.append_column("equal", is_equal).group_by("step").aggregate([("equal", "mean")])
     found["zero_variance_group_frac"] = _series(shares, "equal_mean")

@@ -1,6 +1,5 @@
 """Write a made-up run with the times that it would have taken, which a ``Recorder`` cannot."""
 
-import shutil
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
@@ -13,8 +12,7 @@ from torchrl_obs.recording import layout
 from torchrl_obs.recording.journal import Journal
 from torchrl_obs.recording.seal import seal
 from torchrl_obs.recording.state import State, save_state
-from torchrl_obs.run.export.destination import make_folder
-from torchrl_obs.run.importing import check_free
+from torchrl_obs.run.importing import new_recording
 from torchrl_obs.run.synthetic import SYNTHETIC
 
 _STEPS_AT_ONCE = 2000
@@ -23,15 +21,9 @@ _STREAMS: tuple[layout.Stream, ...] = ("metrics", "samples", "events", "phases")
 
 def save(course: Course, run_dir: Path, track: Callable[[Sequence[Any]], Iterable[Any]]) -> None:
     """The recording appears whole or not at all."""
-    make_folder(run_dir)
-    draft = run_dir / f".{uuid.uuid4().hex}.tmp"
-    try:
+    with new_recording(run_dir) as draft:
         layout.create(draft)
         _write(course, draft, track)
-        check_free(run_dir)
-        draft.rename(run_dir / layout.FOLDER)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
 def _write(

@@ -46,7 +46,7 @@ def derived_chart(visit: Visit, name: str) -> Lines:
     label, series = signal_label(name), rollout_series(visit.run).get(name, NOTHING)
     drawn = _curve(visit, name, label.title, series)
     figure = _lines(visit, name, label, [drawn], "from the rollouts")
-    figure.empty = "The run logs no such metric, and no two rewarded rollouts share a group_id."
+    figure.empty = "The run logs no such metric, and no two rewarded rollouts share a group."
     return figure
 
 
