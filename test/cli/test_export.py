@@ -13,7 +13,7 @@ from readback import tensorboard_curves, tensorboard_events, wandb_records, wand
 
 from torchrl_obs import Recorder, Run
 from torchrl_obs.run.export import source
-from torchrl_obs.run.parts import Part
+from torchrl_obs.run.storage.parts import Part
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ import pytest
 from rich.cells import cell_len
 
 from torchrl_obs import Recorder
-from torchrl_obs.run.parts import Part
+from torchrl_obs.run.storage.parts import Part
 
 HOSTILE = "[/b][red]:smile:\x1b[2J\x9b\u2028\r"
 SPELLED = r"[/b][red]:smile:\x1b[2J\x9b\u2028\r"

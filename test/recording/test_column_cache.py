@@ -4,9 +4,9 @@ import pytest
 
 from torchrl_obs import Recorder, Run
 from torchrl_obs.recording import journal
-from torchrl_obs.run.parts import Part
 from torchrl_obs.run.rollouts import blocks
 from torchrl_obs.run.rollouts.column_cache import ColumnCache
+from torchrl_obs.run.storage.parts import Part
 
 COLUMNS = ["reward_total", "group_id"]
 

@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 from torchrl_obs import Recorder, Run
 from torchrl_obs.recording import journal, layout
 from torchrl_obs.recording.metric_frames import Series
-from torchrl_obs.run import attempts, merge, ordering, shelf, signal_choice
+from torchrl_obs.run import attempts, signal_choice
+from torchrl_obs.run.storage import merge, ordering, shelf
 
 quick = settings(max_examples=60, deadline=None, derandomize=True)
 

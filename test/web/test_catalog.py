@@ -9,7 +9,7 @@ import pytest
 
 from torchrl_obs import Recorder, Run, diagnose
 from torchrl_obs.recording import recorder
-from torchrl_obs.run import segments
+from torchrl_obs.run.storage import segments
 from torchrl_obs.web import catalog as catalogs
 from torchrl_obs.web.catalog import Catalog, checkup, open_run
 from torchrl_obs.web.catalog.progress import recent_pace

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from torchrl_obs import Recorder
 from torchrl_obs.recording.metric_frames import Series
-from torchrl_obs.run import segments
 from torchrl_obs.run.location import Location
+from torchrl_obs.run.storage import segments
 from torchrl_obs.web.catalog import Catalog, roster, survey
 from torchrl_obs.web.catalog.digest import Digest, Reader
 from torchrl_obs.web.catalog.sparkline import sparkline

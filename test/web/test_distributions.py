@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from torchrl_obs import Recorder, Run
 from torchrl_obs.recording import journal, recorder
-from torchrl_obs.run.parts import Part
 from torchrl_obs.run.rollouts import blocks
 from torchrl_obs.run.rollouts.distribution import distribution
 from torchrl_obs.run.rollouts.index import RolloutIndex
+from torchrl_obs.run.storage.parts import Part
 from torchrl_obs.run.summary import run_name
 from torchrl_obs.web.catalog import Catalog
 from torchrl_obs.web.errors import PageError

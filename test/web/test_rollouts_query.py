@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 from torchrl_obs import Recorder, Run
 from torchrl_obs.recording import journal
 from torchrl_obs.recording.samples import prompt_id
-from torchrl_obs.run.parts import Part
 from torchrl_obs.run.rollouts import blocks
 from torchrl_obs.run.rollouts.groups import groups_of
 from torchrl_obs.run.rollouts.index import RolloutIndex
 from torchrl_obs.run.rollouts.search import Query
-from torchrl_obs.run.segments import EVERY_STEP, StepRange
+from torchrl_obs.run.storage.parts import Part
+from torchrl_obs.run.storage.segments import EVERY_STEP, StepRange
 from torchrl_obs.run.strict_json import to_objects
 from torchrl_obs.web.transcript import transcript
 

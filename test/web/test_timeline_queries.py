@@ -13,7 +13,7 @@ from torchrl_obs import Recorder, Run
 from torchrl_obs.recording import journal
 from torchrl_obs.recording.layout import Guest
 from torchrl_obs.recording.state import this_process
-from torchrl_obs.run.parts import Part
+from torchrl_obs.run.storage.parts import Part
 from torchrl_obs.run.timeline import Timeline
 from torchrl_obs.run.timeline.spans import Spans
 from torchrl_obs.run.timeline.strip import Strip

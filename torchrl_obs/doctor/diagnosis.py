@@ -15,8 +15,8 @@ from torchrl_obs.doctor.registry import signatures
 from torchrl_obs.doctor.rollout_signals import COLUMNS, rollout_signals
 from torchrl_obs.recording.metric_frames import Series
 from torchrl_obs.run.columns import each_column
-from torchrl_obs.run.merge import to_table
 from torchrl_obs.run.run import Run
+from torchrl_obs.run.storage.merge import to_table
 
 RunSource = Run | str | os.PathLike[str]
 

@@ -14,8 +14,8 @@ from torchrl_obs.doctor.statistics import Curve, Values
 from torchrl_obs.recording.arrays import as_numpy
 from torchrl_obs.recording.metric_frames import WALL_TIME, Series, concatenate
 from torchrl_obs.run.columns import each_column
-from torchrl_obs.run.merge import SharedSteps, summed_by_step
-from torchrl_obs.run.parts import Part
+from torchrl_obs.run.storage.merge import SharedSteps, summed_by_step
+from torchrl_obs.run.storage.parts import Part
 
 if TYPE_CHECKING:
     from torchrl_obs.run.run import Run

@@ -189,7 +189,9 @@ def _recovered_info(folder: Path, problems: list[str]) -> WriterInfo:
 
 def _recovered_state(folder: Path, info: WriterInfo, problems: list[str]) -> State:
     """The first step decides what an attempt replaces, and its metrics tell that too."""
-    from torchrl_obs.run.metric_segment import logged_steps  # Listing sound runs needs no Arrow.
+    from torchrl_obs.run.storage.metric_segment import (
+        logged_steps,  # Listing sound runs needs no Arrow.
+    )
 
     problems.append(
         f"{folder / layout.STATE_FILE} is damaged or missing, so its ending is unknown."

@@ -21,9 +21,9 @@ from torchrl_obs.recording.metric_frames import WALL_TIME, Series
 from torchrl_obs.recording.state import State
 from torchrl_obs.run.attempts import Attempt, WriterFiles
 from torchrl_obs.run.location import Location
-from torchrl_obs.run.merge import one_per_step
-from torchrl_obs.run.segments import StepRange
 from torchrl_obs.run.signal_choice import choose
+from torchrl_obs.run.storage.merge import one_per_step
+from torchrl_obs.run.storage.segments import StepRange
 from torchrl_obs.signals import candidates
 
 # A log that grows is read again whole, but for no more than this share of the time.

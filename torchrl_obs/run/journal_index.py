@@ -5,7 +5,7 @@ from zlib import crc32
 
 from torchrl_obs.recording import records
 from torchrl_obs.recording.frames import frame
-from torchrl_obs.run.segments import StepRange
+from torchrl_obs.run.storage.segments import StepRange
 
 _ZONES_AT_ONCE = 32
 _LEAST_ROWS_IN_A_ZONE = 16

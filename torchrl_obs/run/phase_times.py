@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from torchrl_obs.run.parts import Part
+from torchrl_obs.run.storage.parts import Part
 
 
 class Phase(NamedTuple):

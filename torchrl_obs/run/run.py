@@ -18,12 +18,12 @@ from torchrl_obs.recording.metric_frames import WALL_TIME, Series, concatenate
 from torchrl_obs.run import signal_choice
 from torchrl_obs.run.attempts import Attempt, Ended, RunStatus, WriterFiles, load_attempts
 from torchrl_obs.run.location import locate
-from torchrl_obs.run.merge import Merger, SharedSteps, to_table
-from torchrl_obs.run.ordering import sorted_rows
-from torchrl_obs.run.parts import Part, schema_of
 from torchrl_obs.run.problems import Problems
-from torchrl_obs.run.segments import EVERY_STEP, StepRange
-from torchrl_obs.run.shelf import Shelf
+from torchrl_obs.run.storage.merge import Merger, SharedSteps, to_table
+from torchrl_obs.run.storage.ordering import sorted_rows
+from torchrl_obs.run.storage.parts import Part, schema_of
+from torchrl_obs.run.storage.segments import EVERY_STEP, StepRange
+from torchrl_obs.run.storage.shelf import Shelf
 from torchrl_obs.signals import Spelling
 
 Steps = int | tuple[int | None, int | None] | None

@@ -14,11 +14,11 @@ from torchrl_obs.run.attempts import Attempt
 from torchrl_obs.run.columns import each_column, each_metric, metric_steps
 from torchrl_obs.run.listing import describe_status
 from torchrl_obs.run.location import BEFORE_NAME
-from torchrl_obs.run.merge import union_of
-from torchrl_obs.run.parts import Part
 from torchrl_obs.run.phase_times import phase_times
 from torchrl_obs.run.rollouts.search import find_samples
 from torchrl_obs.run.run import Run
+from torchrl_obs.run.storage.merge import union_of
+from torchrl_obs.run.storage.parts import Part
 from torchrl_obs.run.strict_json import to_json, to_objects
 from torchrl_obs.run.trend import bucket_starts, trend
 

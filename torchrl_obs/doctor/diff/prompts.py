@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchrl_obs.run.parts import Part
 from torchrl_obs.run.run import Run
+from torchrl_obs.run.storage.parts import Part
 
 _TABLES_AT_ONCE = 64
 

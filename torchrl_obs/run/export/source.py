@@ -10,8 +10,8 @@ import pyarrow as pa
 from torchrl_obs.recording.layout import Stream
 from torchrl_obs.recording.metric_frames import WALL_TIME
 from torchrl_obs.run.columns import each_metric, metric_steps
-from torchrl_obs.run.parts import schema_of
 from torchrl_obs.run.run import Run
+from torchrl_obs.run.storage.parts import schema_of
 from torchrl_obs.run.strict_json import to_objects
 
 _CELLS_AT_ONCE = 200_000

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import wandb
-from wandb.proto.wandb_internal_pb2 import Record
+from wandb.proto.wandb_internal_pb2 import Record  # type: ignore[attr-defined]
 
 from torchrl_obs.importers.wandb_offline.records import records
 from torchrl_obs.recording.layout import RecordingError

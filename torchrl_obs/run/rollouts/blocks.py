@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from torchrl_obs.recording.layout import Stream
-from torchrl_obs.run.parts import Part
 from torchrl_obs.run.run import Run, Steps
+from torchrl_obs.run.storage.parts import Part
 
 _T = TypeVar("_T")
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from torchrl_obs.recording.layout import Stream
-from torchrl_obs.run.parts import Part, schema_of
 from torchrl_obs.run.rollouts.blocks import Block, Blocks
 from torchrl_obs.run.run import Run
+from torchrl_obs.run.storage.parts import Part, schema_of
 
 
 class ColumnCache:

@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 from torchrl_obs.recording.arrays import as_numpy, is_valid
 from torchrl_obs.recording.records import TEXT_COLUMNS, Turn
 from torchrl_obs.recording.samples import prompt_id
-from torchrl_obs.run.merge import union_of
-from torchrl_obs.run.parts import Part
 from torchrl_obs.run.rollouts.blocks import Block
+from torchrl_obs.run.storage.merge import union_of
+from torchrl_obs.run.storage.parts import Part
 from torchrl_obs.signals import COMPONENT_PREFIX
 
 Label = Literal["group", "prompt"]

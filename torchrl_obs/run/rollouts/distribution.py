@@ -9,7 +9,7 @@ import numpy as np
 
 from torchrl_obs.run.rollouts import columns
 from torchrl_obs.run.rollouts.blocks import Block
-from torchrl_obs.run.segments import EVERY_STEP, StepRange
+from torchrl_obs.run.storage.segments import EVERY_STEP, StepRange
 
 _MOST_LEVELS, _BINS, _SAMPLE = 8, 24, 1024
 # A value is an outlier this many times the width of the middle 90% beyond that middle.

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from torchrl_obs.run.parts import Part, schema_of
 from torchrl_obs.run.rollouts import columns
 from torchrl_obs.run.rollouts.blocks import Block
-from torchrl_obs.run.segments import EVERY_STEP, StepRange
+from torchrl_obs.run.storage.parts import Part, schema_of
+from torchrl_obs.run.storage.segments import EVERY_STEP, StepRange
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from torchrl_obs.recording.arrays import as_arrow, as_numpy, is_valid
 from torchrl_obs.recording.layout import JOINED_PREFIX
-from torchrl_obs.run.parts import Part
 from torchrl_obs.run.phase_times import Phase
+from torchrl_obs.run.storage.parts import Part
 from torchrl_obs.run.timeline.shares import Tally, tally
 from torchrl_obs.run.timeline.spans import NO_STEP, Spans, groups, laid_out
 from torchrl_obs.run.timeline.strip import Strip

@@ -7,7 +7,7 @@ import numpy as np
 from torchrl_obs import formats
 from torchrl_obs.run.rollouts.distribution import Distribution, distribution
 from torchrl_obs.run.rollouts.index import RolloutIndex
-from torchrl_obs.run.segments import EVERY_STEP, StepRange
+from torchrl_obs.run.storage.segments import EVERY_STEP, StepRange
 from torchrl_obs.web.catalog import OpenRun
 from torchrl_obs.web.errors import PageError
 from torchrl_obs.web.figures import Bars, Figure, Heatmap, Histogram, Mark

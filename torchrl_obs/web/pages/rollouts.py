@@ -9,7 +9,7 @@ import numpy as np
 from torchrl_obs.run.rollouts.columns import label_of
 from torchrl_obs.run.rollouts.index import RolloutIndex
 from torchrl_obs.run.rollouts.search import Query
-from torchrl_obs.run.segments import EVERY_STEP, StepRange
+from torchrl_obs.run.storage.segments import EVERY_STEP, StepRange
 from torchrl_obs.run.summary import around
 from torchrl_obs.text import printable
 from torchrl_obs.web.errors import PageError

@@ -14,7 +14,7 @@ from torchrl_obs.run.rollouts.groups import groups_of
 from torchrl_obs.run.rollouts.index import RolloutIndex
 from torchrl_obs.run.rollouts.search import Query
 from torchrl_obs.run.run import Run
-from torchrl_obs.run.segments import StepRange
+from torchrl_obs.run.storage.segments import StepRange
 from torchrl_obs.run.summary import around, metrics_at, nearest_steps
 from torchrl_obs.text import shorten
 from torchrl_obs.web.catalog import OpenRun

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from torchrl_obs.recording.layout import Stream
 from torchrl_obs.recording.records import SCHEMAS
-from torchrl_obs.run.segments import EVERY_STEP, StepRange
+from torchrl_obs.run.storage.segments import EVERY_STEP, StepRange
 
 # Columns that say who wrote a record. They are not stored with it.
 _ORIGIN = {"attempt": pa.int64(), "rank": pa.int64(), "writer": pa.string()}

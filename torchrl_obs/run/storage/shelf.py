@@ -6,10 +6,10 @@ from typing import Any
 
 from torchrl_obs.recording.layout import Stream, segment_name, segment_paths
 from torchrl_obs.run.attempts import WriterFiles
-from torchrl_obs.run.metric_segment import MetricSegment
 from torchrl_obs.run.problems import Problems
-from torchrl_obs.run.record_segment import InUse, RecordSegment
-from torchrl_obs.run.segments import Room, Segment
+from torchrl_obs.run.storage.metric_segment import MetricSegment
+from torchrl_obs.run.storage.record_segment import InUse, RecordSegment
+from torchrl_obs.run.storage.segments import Room, Segment
 
 # What does not fit is read again when it is asked for again.
 SERIES_BYTES = 40 << 20

@@ -9,8 +9,8 @@ import msgspec
 from torchrl_obs.recording.metric_frames import WALL_TIME, MetricDecoder, Series, concatenate
 from torchrl_obs.recording.seal import NAMES_KEY
 from torchrl_obs.recording.sealed_file import SealedFile
-from torchrl_obs.run.merge import SharedSteps
-from torchrl_obs.run.segments import EVERY_STEP, NO_STEPS, Room, Segment, StepRange
+from torchrl_obs.run.storage.merge import SharedSteps
+from torchrl_obs.run.storage.segments import EVERY_STEP, NO_STEPS, Room, Segment, StepRange
 
 
 class MetricSegment(Segment):
