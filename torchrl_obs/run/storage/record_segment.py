@@ -13,7 +13,7 @@ from torchrl_obs.recording import records
 from torchrl_obs.recording.frames import scan
 from torchrl_obs.recording.layout import Stream
 from torchrl_obs.recording.sealed_file import PARQUET_MARK, DamageError, SealedFile
-from torchrl_obs.run.journal_index import JournalIndex, Mark
+from torchrl_obs.run.storage.journal_index import JournalIndex, Mark
 from torchrl_obs.run.storage.segments import EVERY_STEP, Room, Segment, StepRange
 
 Reader = Callable[[Sequence[str]], pa.Table | None]
