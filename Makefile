@@ -11,7 +11,7 @@ demo: .venv/.recipes
 test: .venv/.dev
 	@command -v chromium >/dev/null || $(BIN)/playwright install chromium \
 		|| echo 'Chromium could not be installed, so the browser tests are skipped.'
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -29,8 +29,9 @@ def launch(playwright):
 # Not for the session: Playwright's event loop would be running in every later test.
 @pytest.fixture(scope="module")
 def browser():
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
 
+    expect.set_options(timeout=30_000)  # Other tests may be keeping the cores busy.
     with sync_playwright() as playwright:
         if (chromium := launch(playwright)) is None:
             (pytest.fail if os.environ.get("CI") else pytest.skip)(_NO_BROWSER)

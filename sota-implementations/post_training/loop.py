@@ -74,7 +74,7 @@ class Loop:
                 if stop.signal and progress.rounds < cfg.train.rounds and not obs.should_halt:
                     raise KeyboardInterrupt
             except KeyboardInterrupt:
-                obs._end("cancelled", stop.reason)
+                obs.close("cancelled", stop.reason)
                 raise
             return obs.halted_by
 
@@ -98,7 +98,7 @@ class Loop:
                 raise
             if selected is not None:
                 self.learn(selected, source.buffer, obs)
-            obs._halt(standstill.see_round(selected is None, progress.steps, reward_mean))
+            obs.halt(standstill.see_round(selected is None, progress.steps, reward_mean))
             progress.rounds += 1
             progress.groups += cfg.rollout.prompts_per_round
             bar.finish_round(reward_mean)

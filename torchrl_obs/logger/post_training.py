@@ -2,7 +2,6 @@
 
 import functools
 import os
-import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, Self, get_args
 
@@ -26,7 +25,7 @@ from torchrl_obs.logger.reports import Report, TrainingReport
 from torchrl_obs.logger.settings import Settings
 from torchrl_obs.logger.steps import Steps
 from torchrl_obs.logger.tensors import Metrics
-from torchrl_obs.recording.endings import end_with_the_process, ending_of, forget
+from torchrl_obs.recording.endings import chosen_ending, end_with_the_process, ending_of, forget
 from torchrl_obs.recording.profiles import PROFILER_PHASE
 from torchrl_obs.recording.recorder import MAX_TEXTS_PER_STEP, Recorder
 from torchrl_obs.recording.state import Ending
@@ -186,7 +185,7 @@ class PostTrainingLogger(LoggingCalls):
     def halted_by(self) -> Finding | None:
         """The finding that met the ``halt`` policy. All ranks get it at the same training step."""
         if not self._ranks:  # It may have come from a handle's metrics.
-            self._halt(self._doctor.halted_by)
+            self.halt(self._doctor.halted_by)
         return self._halted_by
 
     @property
@@ -222,9 +221,20 @@ class PostTrainingLogger(LoggingCalls):
             self._ranks.flush()
         self._publisher.flush()
 
-    def close(self) -> None:
-        """Flush, and end the recording in ``run_dir``. Backends stay open, for their owner."""
-        self._end(*ending_of(sys.exception()))
+    def halt(self, finding: Finding | None) -> None:
+        """Set :attr:`should_halt` for a finding of your own. Under ranks, call it on each."""
+        if finding and not self._halted_by:
+            self._halted_by = finding
+            self.log_event(HALT_EVENT, message=str(finding))
+            if not self._ranks or own_rank() == 0:
+                self._guard.tell(f"Halting at step {self._steps.latest}, for {finding.signature}.")
+
+    def close(self, status: Ending | None = None, error: str | None = None) -> None:
+        """Flush, and end the recording in ``run_dir``. Backends stay open, for their owner.
+
+        ``status`` and ``error`` are as for :meth:`Recorder.close`.
+        """
+        self._end(*chosen_ending(status, error))
 
     def __enter__(self) -> Self:
         return self
@@ -239,25 +249,18 @@ class PostTrainingLogger(LoggingCalls):
             metrics = self._ranks.submit(report, step, when)
             if self._doctor.may_halt and isinstance(report, TrainingReport):
                 optim_step = self._steps.latest // (self._accumulation or 1)
-                self._halt(self._ranks.halt.reached(optim_step, self._doctor.halted_by))
+                self.halt(self._ranks.halt.reached(optim_step, self._doctor.halted_by))
             return metrics
         if not self._publisher.is_open:  # A rank's forked child, or a call after close().
             with self._guard("to run_dir"):
                 self._publisher.open(own_rank())
         metrics = self._publisher.publish(report, self._steps.at(when) if step is None else step)
-        self._halt(self._doctor.halted_by)
+        self.halt(self._doctor.halted_by)
         return metrics
 
     def _reach(self, step: int, *, is_training: bool = False) -> None:
         if self._profiler:
             self._profiler.move_to(step, is_training=is_training)
-
-    def _halt(self, finding: Finding | None) -> None:
-        if finding and not self._halted_by:
-            self._halted_by = finding
-            self.log_event(HALT_EVENT, message=str(finding))
-            if not self._ranks or own_rank() == 0:
-                self._guard.tell(f"Halting at step {self._steps.latest}, for {finding.signature}.")
 
     def _join_ranks(self) -> None:
         if self._will_merge and is_distributed():

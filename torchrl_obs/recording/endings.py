@@ -8,7 +8,9 @@ import traceback
 from asyncio import CancelledError
 from collections.abc import Callable
 from multiprocessing.util import Finalize
+from typing import get_args
 
+from torchrl_obs.arguments import one_of
 from torchrl_obs.recording.exits import ExitWatch
 from torchrl_obs.recording.state import Ending
 
@@ -18,6 +20,14 @@ _open: dict[End, Finalize] = {}
 _early: dict[End, Finalize] = {}
 _is_short: dict[End, Callable[[], bool]] = {}
 _asked: list[tuple[Ending, str | None]] = []  # What the latest sys.exit() stood for.
+
+
+def chosen_ending(status: Ending | None, error: str | None) -> tuple[Ending, str | None]:
+    """With no ``status``, the one that fits the exception being handled."""
+    if status is None:
+        status, cause = ending_of(sys.exception())
+        error = error or cause
+    return one_of("status", status, get_args(Ending)), None if error is None else str(error)
 
 
 def ending_of(error: BaseException | None) -> tuple[Ending, str | None]:

@@ -3,20 +3,19 @@
 import copy
 import functools
 import os
-import sys
 import time
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self, get_args
+from typing import Any, Self
 
-from torchrl_obs.arguments import one_of, optional, step_or_latest, whole_number
+from torchrl_obs.arguments import optional, step_or_latest, whole_number
 from torchrl_obs.config import plain_config, without_secrets
 from torchrl_obs.guard import Guard
 from torchrl_obs.recording import records
-from torchrl_obs.recording.endings import ending_of
+from torchrl_obs.recording.endings import chosen_ending, ending_of
 from torchrl_obs.recording.environment import describe_environment
 from torchrl_obs.recording.frames import frame
 from torchrl_obs.recording.layout import FOLDER, Guest, Stream
@@ -201,11 +200,7 @@ class Recorder:
         With no ``status`` it is the one that fits the exception being handled, if there is one. A
         ``with`` block, or the end of the process, does the same.
         """
-        if status is None:
-            status, cause = ending_of(sys.exception())
-            error = error or cause
-        ending = one_of("status", status, get_args(Ending))
-        self._writer.end(ending, None if error is None else str(error))
+        self._writer.end(*chosen_ending(status, error))
 
     def __enter__(self) -> Self:
         return self

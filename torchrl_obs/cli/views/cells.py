@@ -51,3 +51,9 @@ def sparkline(points: Sequence[float | None], low: float, high: float) -> Styled
         return _BARS[round((point / 2 - low / 2) / span * (len(_BARS) - 1)) if span else 0]
 
     return Styled("".join(map(bar, points)), "blue", NOT_FINITE, "bold red")
+
+
+def ending(status: str, error: str) -> tuple[str, Styled]:
+    """The label and the text of why a run ended. A halt or a cancel is no error."""
+    label, style = ("reason", "yellow") if status in ("halted", "cancelled") else ("error", "red")
+    return label, Styled(error.rstrip(), style)

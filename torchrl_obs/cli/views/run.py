@@ -45,7 +45,8 @@ def print_run(
 def _facts(screen: Screen, run: dict[str, Any]) -> Iterator[tuple[str, Cell]]:
     environment = run["environment"]
     yield "status", cells.status(run["status"])
-    yield "error", Styled(run["error"].rstrip(), "red") if run["error"] else None
+    if run["error"]:
+        yield cells.ending(run["status"], run["error"])
     log = environment.get("log", {})
     yield "format", log.get("format")
     yield "source", log.get("source")

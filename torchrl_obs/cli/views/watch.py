@@ -5,7 +5,7 @@ from typing import Any
 
 from torchrl_obs.cli.inputs import as_argument
 from torchrl_obs.cli.screen import Styled, open_screen, tell
-from torchrl_obs.cli.views import findings, prose
+from torchrl_obs.cli.views import cells, findings, prose
 from torchrl_obs.doctor.findings import Finding, Report
 from torchrl_obs.doctor.outline import describe_run, outlines_of
 from torchrl_obs.run.run import Run
@@ -37,9 +37,7 @@ class Printer:
         self._screen.line("")
         self._screen.line(Styled(prose.headline(about), "bold"))
         if about["error"]:
-            was_stopped = about["status"] in ("halted", "cancelled")
-            label, style = ("reason", "yellow") if was_stopped else ("error", "red")
-            self._screen.fields([(label, Styled(about["error"].rstrip(), style))])
+            self._screen.fields([cells.ending(about["status"], about["error"])])
         findings.print_verdict(self._screen, report)
         sys.stdout.flush()
 
