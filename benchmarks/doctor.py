@@ -47,7 +47,9 @@ def measure(command: list[str | Path], expected: str, repeats: int) -> Cost:
     costs = []
     for _ in range(repeats):
         start = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        ) as process:
             output = process.stdout.read()
             _, process.returncode, usage = os.wait4(process.pid, 0)
         assert expected in output.lower(), command

@@ -31,8 +31,8 @@ def render_standalone(template: str, values: dict[str, Any], visit: "Visit | Non
 
 
 def prepare(*templates: str) -> None:
-    """Compile these templates now, while there is nothing else to do."""
-    for template in templates:
+    """Compile these templates, or all, now, while there is nothing else to do."""
+    for template in templates or _environment().list_templates():
         _environment().get_template(template)
 
 

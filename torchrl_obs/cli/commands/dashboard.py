@@ -42,6 +42,7 @@ def dashboard(
 
     from torchrl_obs.web.catalog import Catalog
     from torchrl_obs.web.catalog.fence import lone_log
+    from torchrl_obs.web.render import prepare
     from torchrl_obs.web.server.app import create_app
     from torchrl_obs.web.server.last import Dashboard, remember
     from torchrl_obs.web.server.password import password_file
@@ -64,6 +65,7 @@ def dashboard(
             tell(f"Warning: `torchrl-obs open` will not find this dashboard. {error}")
         tell(f"Serving {root}. Ctrl-C stops it.")
         show_address(this, as_json)
+        prepare()  # While the user reaches for the link.
         server.run([listener])
 
 
