@@ -51,6 +51,9 @@ function tracesOf(figure, curve, range) {
     traces.band &&= traces.band.map((values, place) =>
       place ? movingMean(values, reach) : values,
     );
+  } else if (curve.mean_x) {
+    // The extremes of a long, noisy curve fill a block, in which only the means show the trend.
+    traces.smooth = cut(curve.mean_x, curve.mean_y);
   }
   return traces;
 }
