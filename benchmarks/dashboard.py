@@ -164,7 +164,8 @@ def pages(folder: Path, steps: int) -> None:
         with server(command, folder) as (start, process):
             overview = address_of(start, "run?run=big")
             wait_until_idle(process)
-            row("Run page, before the server has read the run", draw_seconds(browser, overview, OURS)[0])
+            first, _ = draw_seconds(browser, overview, OURS)
+            row("Run page, before the server has read the run", first)
             wait_until_idle(process)
             draws = [draw_seconds(browser, overview, OURS) for _ in range(REPEATS)]
             seconds, count = statistics.median_low(draws)
